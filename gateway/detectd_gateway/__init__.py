@@ -1,0 +1,1 @@
+"""The REST and gRPC gateway, and the supervision of Triton."""

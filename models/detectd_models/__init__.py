@@ -1,0 +1,1 @@
+"""Importers, the graph builder and the model repository."""

@@ -1,0 +1,1 @@
+"""What runs inside Triton: the runners and the NumPy operators."""
