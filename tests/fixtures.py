@@ -1,0 +1,1 @@
+"""Servers that the end-to-end tests share."""
