@@ -1,0 +1,52 @@
+"""Why a request fails. Every door turns these into its own kind of reply."""
+
+from http import HTTPStatus
+
+from grpc import StatusCode
+
+
+class RequestError(Exception):
+    """A failure whose message, which names the cause, is fit to show to the caller."""
+
+    status = HTTPStatus.INTERNAL_SERVER_ERROR
+    code = StatusCode.INTERNAL
+
+
+class Malformed(RequestError):
+    """The image, or the form or JSON around it, cannot be decoded."""
+
+    status, code = HTTPStatus.BAD_REQUEST, StatusCode.INVALID_ARGUMENT
+
+
+class Unauthorized(RequestError):
+    status, code = HTTPStatus.UNAUTHORIZED, StatusCode.UNAUTHENTICATED
+
+
+class NoSuchModel(RequestError):
+    """The message lists the models that do exist."""
+
+    status, code = HTTPStatus.NOT_FOUND, StatusCode.NOT_FOUND
+
+
+class TooSlow(RequestError):
+    """The caller took too long to send its request."""
+
+    status, code = HTTPStatus.REQUEST_TIMEOUT, StatusCode.DEADLINE_EXCEEDED
+
+
+class TooLarge(RequestError):
+    status, code = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, StatusCode.RESOURCE_EXHAUSTED
+
+
+class NotAnImage(RequestError):
+    status, code = HTTPStatus.UNSUPPORTED_MEDIA_TYPE, StatusCode.INVALID_ARGUMENT
+
+
+class BadOption(RequestError):
+    status, code = HTTPStatus.UNPROCESSABLE_ENTITY, StatusCode.INVALID_ARGUMENT
+
+
+class Unavailable(RequestError):
+    """The server is overloaded or recovering, and the same request may succeed later."""
+
+    status, code = HTTPStatus.SERVICE_UNAVAILABLE, StatusCode.UNAVAILABLE
