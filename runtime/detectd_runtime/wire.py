@@ -20,6 +20,9 @@ from detectd_runtime.manifest import Manifest, Precision, Record
 
 DATA, TABLE, FOUND, RUNNER = "data", "table", "found", "runner"
 
+# The fields of a row that are also inputs of the graph.
+OPTION_TENSORS = ("placement", "thresholds", "settings", "class_filter")
+
 _ROW = struct.Struct("<14i2f4i")
 
 
@@ -77,7 +80,7 @@ class Found(NamedTuple):
 
 @cache
 def row_type(filter_words: int) -> np.dtype[np.void]:
-    """The layout of a table row. The last three fields are the graph's option tensors."""
+    """The layout of a table row."""
     return np.dtype(
         [
             ("offset", "<i4"),

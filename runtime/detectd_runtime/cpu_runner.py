@@ -1,0 +1,39 @@
+"""The CPU runner."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+
+from detectd_runtime import host
+from detectd_runtime.batch import Batch
+from detectd_runtime.interpreter import Interpreter
+from detectd_runtime.manifest import Manifest
+from detectd_runtime.results import Results
+from detectd_runtime.wire import Form, RunnerInfo, Status
+
+
+class CpuRunner:
+    """Runs one image at a time: a CPU gains nothing from a batch, and memory stays small."""
+
+    info = RunnerInfo(device="cpu", precision="fp32", decodes_jpeg=False)
+
+    def __init__(self, folder: Path, manifest: Manifest, instances: int) -> None:
+        cv2.setNumThreads(1)
+        threads = max(1, len(os.sched_getaffinity(0)) // instances)
+        self._manifest = manifest
+        self._interpreter = Interpreter(onnx.load(folder / "graph.onnx"), threads)
+
+    def run(self, batch: Batch) -> Results:
+        return Results.join([self._run_one(batch.part(i, i + 1)) for i in range(len(batch.rows))])
+
+    def _run_one(self, image: Batch) -> Results:
+        if not image.valid[0]:
+            return Results.failed([Status.BAD_ROW])
+        if image.rows["form"][0] == Form.JPEG:
+            return Results.failed([Status.SEND_PIXELS])
+        feeds = host.feeds(self._manifest, image.buffers[image.owners[0]], image.rows)
+        statuses = np.array([Status.OK], np.int32)
+        return host.results(self._manifest, image.rows, statuses, self._interpreter.run(feeds))

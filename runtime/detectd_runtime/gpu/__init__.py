@@ -1,0 +1,1 @@
+"""The GPU runner: nvJPEG, the resize kernel and a TensorRT engine."""

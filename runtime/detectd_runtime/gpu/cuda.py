@@ -1,0 +1,129 @@
+"""The few CUDA driver calls that detectd makes, checked, with objects that free themselves."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import DTypeLike, NDArray
+
+
+class CudaError(RuntimeError):
+    pass
+
+
+class Gpu(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """Return the value of a driver call, or raise its error."""
+    if result[0]:
+        raise CudaError(result[0].name)
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def gpus() -> list[Gpu]:
+    check(driver.cuInit(0))
+    attribute = driver.CUdevice_attribute
+    found = []
+    for index in range(check(driver.cuDeviceGetCount())):
+        device = check(driver.cuDeviceGet(index))
+        name = check(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
+        major, minor = (
+            check(driver.cuDeviceGetAttribute(part, device))
+            for part in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        found.append(Gpu(name, (major, minor)))
+    return found
+
+
+def use(index: int = 0) -> None:
+    """Make a GPU current on this thread, for TensorRT and our libraries too."""
+    check(driver.cuInit(0))
+    device = check(driver.cuDeviceGet(index))
+    check(driver.cuCtxSetCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
+
+
+def _free_with(owner: object, free: Callable[[Any], object], handle: Any) -> None:
+    weakref.finalize(owner, free, handle).atexit = False
+
+
+class DeviceBuffer:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.address = int(check(driver.cuMemAlloc(max(size, 1))))
+        _free_with(self, driver.cuMemFree, self.address)
+
+
+def pinned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return a zeroed array in page-locked memory, which kernels can also address."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    address = int(check(driver.cuMemAllocHost(max(size, 1))))
+    memory = (ctypes.c_uint8 * size).from_address(address)
+    _free_with(memory, driver.cuMemFreeHost, address)
+    array = np.frombuffer(memory, dtype).reshape(shape)
+    array.fill(0)
+    return array
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.raw = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.handle = int(self.raw)
+        _free_with(self, driver.cuStreamDestroy, self.raw)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        """Queue a copy of a contiguous array to the device."""
+        check(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self.raw))
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        """Queue a copy from the device that fills a contiguous array."""
+        check(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self.raw))
+
+    def wait(self, event: "Event") -> None:
+        check(driver.cuStreamWaitEvent(self.raw, event.raw, 0))
+
+    def synchronize(self) -> None:
+        check(driver.cuStreamSynchronize(self.raw))
+
+
+class Event:
+    """A point in a stream. Waiting for it sleeps, leaving the core to the gateway."""
+
+    def __init__(self) -> None:
+        flags = driver.CUevent_flags
+        sleeping = flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING
+        self.raw = check(driver.cuEventCreate(sleeping))
+        _free_with(self, driver.cuEventDestroy, self.raw)
+
+    def record(self, stream: Stream) -> None:
+        check(driver.cuEventRecord(self.raw, stream.raw))
+
+    def synchronize(self) -> None:
+        check(driver.cuEventSynchronize(self.raw))
+
+
+class Graph:
+    """The work that `enqueue` puts on a stream, captured to be launched with one call."""
+
+    def __init__(self, stream: Stream, enqueue: Callable[[], object]) -> None:
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        check(driver.cuStreamBeginCapture(stream.raw, mode))
+        try:
+            enqueue()
+        finally:
+            captured = driver.cuStreamEndCapture(stream.raw)
+        graph = check(captured)
+        self._raw = check(driver.cuGraphInstantiate(graph, 0))
+        check(driver.cuGraphDestroy(graph))
+        _free_with(self, driver.cuGraphExecDestroy, self._raw)
+
+    def launch(self, stream: Stream) -> None:
+        check(driver.cuGraphLaunch(self._raw, stream.raw))

@@ -1,0 +1,55 @@
+"""A graph's inputs and outputs in host memory: from table rows, and back to results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectd_runtime.geometry import Rect
+from detectd_runtime.manifest import Manifest
+from detectd_runtime.operators.resize import resize
+from detectd_runtime.results import Results
+from detectd_runtime.wire import OPTION_TENSORS
+
+
+def feeds(
+    manifest: Manifest, data: NDArray[np.uint8], rows: NDArray[np.void]
+) -> dict[str, NDArray[Any]]:
+    """Return every input that a graph may declare, for valid rows of pixels."""
+    pixels = np.empty((len(rows), manifest.height, manifest.width, 3), np.uint8)
+    pixels[:] = np.tile(np.array(manifest.padding, np.uint8), (manifest.width, 1))
+    for row, out in zip(rows, pixels, strict=True):
+        width, height = row["size"]
+        image = data[row["offset"] :][: row["length"]].reshape(height, width, 3)
+        crop, placement = Rect(*row["crop"].tolist()), Rect(*row["placement"].tolist())
+        resize(image, row["orientation"], crop, placement, out)
+    return {"pixels": pixels} | {name: np.ascontiguousarray(rows[name]) for name in OPTION_TENSORS}
+
+
+def results(
+    manifest: Manifest,
+    rows: NDArray[np.void],
+    statuses: NDArray[np.int32],
+    outputs: Mapping[str, NDArray[Any]],
+) -> Results:
+    """Return what a graph's outputs hold for these rows."""
+    found = Results.from_outputs(statuses, outputs)
+    windows = found.windows(manifest, rows)
+    if windows is None:
+        return found
+    crops = [
+        outputs["masks"][row, slot, y1:y2, x1:x2].ravel()
+        for row, slot, (x1, y1, x2, y2) in zip(*windows, strict=True)
+    ]
+    return found.with_masks(windows, np.concatenate(crops, dtype=np.float32))
+
+
+def pack_found(
+    manifest: Manifest,
+    rows: NDArray[np.void],
+    statuses: NDArray[np.int32],
+    outputs: Mapping[str, NDArray[Any]],
+) -> bytes:
+    """Return a graph's outputs as the `found` buffer of one request."""
+    return next(results(manifest, rows, statuses, outputs).pack([len(rows)]))

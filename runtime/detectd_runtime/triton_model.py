@@ -1,0 +1,77 @@
+"""The class that Triton's Python backend loads. Every stored model's `model.py` imports it."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from detectd_runtime import device, wire
+from detectd_runtime.batch import Batch
+from detectd_runtime.manifest import Manifest
+from detectd_runtime.results import Results
+
+__all__ = ["TritonPythonModel"]
+
+
+class Runner(Protocol):
+    info: wire.RunnerInfo
+
+    def run(self, batch: Batch) -> Results: ...
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        folder = Path(args["model_repository"], args["model_version"])
+        self._manifest = Manifest.model_validate_json((folder / "manifest.json").read_bytes())
+        self._row_size = wire.row_type(self._manifest.filter_words).itemsize
+        self._runner = _open_runner(folder, self._manifest, args)
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        buffers = [_input(request, wire.DATA) for request in requests]
+        tables = [_input(request, wire.TABLE) for request in requests]
+        # A malformed table counts as empty here, and fails alone below.
+        tables = [table[:0] if len(table) % self._row_size else table for table in tables]
+        sizes = [len(table) // self._row_size for table in tables]
+        batch = Batch.gather(self._manifest, buffers, tables)
+        results = self._runner.run(batch) if any(sizes) else Results.failed([])
+        return [
+            self._respond(request, found)
+            for request, found in zip(requests, results.pack(sizes), strict=True)
+        ]
+
+    def _respond(self, request: Any, found: bytes) -> Any:
+        if not found:
+            message = f"{wire.TABLE} must hold one or more rows of {self._row_size} bytes"
+            error = triton.TritonError(message, triton.TritonError.INVALID_ARG)
+            return triton.InferenceResponse([], error)
+        outputs = [_output(wire.FOUND, found)]
+        if wire.RUNNER in request.requested_output_names():
+            outputs.append(_output(wire.RUNNER, self._runner.info.model_dump_json().encode()))
+        return triton.InferenceResponse(outputs)
+
+
+def _open_runner(folder: Path, manifest: Manifest, args: dict[str, str]) -> Runner:
+    choice = device.choose(os.environ.get("DETECTD_DEVICE", "auto"))
+    if choice.device == "cpu":
+        from detectd_runtime.cpu_runner import CpuRunner
+
+        groups = json.loads(args["model_config"])["instance_group"]
+        return CpuRunner(folder, manifest, sum(group["count"] for group in groups))
+
+    from detectd_runtime.gpu.runner import GpuRunner
+
+    # Triton ends an instance's name with its number.
+    number = int(re.findall(r"\d+", args["model_instance_name"])[-1])
+    return GpuRunner(folder, manifest, number % choice.gpus)
+
+
+def _input(request: Any, name: str) -> Any:
+    return triton.get_input_tensor_by_name(request, name).as_numpy().reshape(-1)
+
+
+def _output(name: str, content: bytes) -> Any:
+    return triton.Tensor(name, np.frombuffer(content, np.uint8)[None])
