@@ -1,0 +1,124 @@
+"""The JSON of the REST replies. The server's OpenAPI document is made from these types."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+MaskSize = Annotated[tuple[PositiveInt, PositiveInt], Field(description="Height, then width.")]
+Ring = Annotated[list[tuple[float, float]], Field(description="Corners as x, y; it closes itself.")]
+
+
+class Reply(BaseModel):
+    """Unknown fields are ignored, so that a newer server can add some."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Size(Reply):
+    """A size in pixels."""
+
+    width: PositiveInt
+    height: PositiveInt
+
+
+class Box(Reply):
+    """Corners in pixels of the upright image, clipped to it."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+
+class RleMask(Reply):
+    """A mask as COCO's compressed run lengths."""
+
+    size: MaskSize
+    counts: str
+
+
+class Polygon(Reply):
+    """One connected part of a mask."""
+
+    exterior: Ring
+    holes: list[Ring]
+
+
+class PolygonMask(Reply):
+    """A mask as the outlines of its parts."""
+
+    size: MaskSize
+    polygons: list[Polygon]
+
+
+class Detection(Reply):
+    """One object. `mask` is there only when the request asked for masks."""
+
+    label: str
+    class_id: NonNegativeInt
+    score: float
+    box: Box
+    mask: RleMask | PolygonMask | None = None
+
+
+class Result(Reply):
+    """The objects in one image, best first."""
+
+    model: str
+    version: str
+    image: Size
+    detections: list[Detection]
+
+
+class Problem(Reply):
+    """An error, as RFC 9457 describes."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+class Failure(Reply):
+    """An image of a batch that failed."""
+
+    error: Problem
+
+
+class BatchResult(Reply):
+    """An entry for each image, in the order sent."""
+
+    results: list[Result | Failure]
+
+
+class Defaults(Reply):
+    """The options of a request that sets none."""
+
+    confidence: Fraction
+    iou: Fraction
+    max_detections: PositiveInt
+    agnostic: bool
+    multi_label: bool
+
+
+class Model(Reply):
+    """A served model. A detection's `class_id` is an index into `labels`."""
+
+    name: str
+    version: str
+    default: bool = Field(description="Whether requests that name no model go to this one.")
+    state: str
+    family: str
+    labels: list[str]
+    input: Size
+    device: str | None = Field(description="cpu or gpu; null until the model has run.")
+    precision: str | None = Field(description="fp16 or fp32; null until the model has run.")
+    masks: bool = Field(description="Whether the model can give masks.")
+    defaults: Defaults
+
+
+class ModelList(Reply):
+    """Every served model."""
+
+    models: list[Model]
