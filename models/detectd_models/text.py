@@ -1,0 +1,35 @@
+"""Reads the text files that come with a model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from detectd_models.errors import ModelError
+
+MAX_BYTES = 16 << 20
+
+
+def read_text(path: Path) -> str:
+    """Return a UTF-8 file's text, without its BOM and with plain newlines."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ModelError(f"{path} is over the {MAX_BYTES >> 20} MiB that a text file may have")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ModelError(
+            f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise ModelError(f"{path} is not UTF-8 text (it holds zero bytes); save it as UTF-8")
+    return text
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the object that a JSON file holds."""
+    try:
+        value = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise ModelError(f"{path} does not hold a JSON object")
+    return value
