@@ -1,0 +1,152 @@
+"""The models that a worker serves, kept in step with Triton."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from detectd_gateway.errors import NoSuchModel, Unavailable
+from detectd_gateway.triton.connection import Connection, Listing, Superseded
+from detectd_gateway.triton.model import ServedModel, State, read_manifest
+from detectd_gateway.triton.plan_caller import explain_refusal
+from detectd_gateway.triton.regions import Regions
+
+T = TypeVar("T")
+
+POLL_SECONDS = 1
+POLLS_PER_CHECK = 2
+SWAPS_PER_REQUEST = 4
+
+log = logging.getLogger(__name__)
+
+
+class Catalog:
+    """`regions` are given when Triton is our own, and so holds nobody else's models."""
+
+    def __init__(
+        self, connection: Connection, default: str | None = None, regions: Regions | None = None
+    ) -> None:
+        self._connection, self._default, self._regions = connection, default, regions
+        self._models: dict[str, ServedModel] = {}
+        self._index: dict[str, Listing] | None = None  # None while Triton cannot be reached.
+        self._foreign: set[tuple[str, str | None]] = set()
+        self._problems: dict[str, str] = {}
+        self._updates: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def default_name(self) -> str | None:
+        return self._default or min(self._models, default=None)
+
+    @property
+    def ready(self) -> bool:
+        """Whether inference works. Whoever runs an outside Triton is free to unload a model."""
+        states = {model.state for model in self._models.values()}
+        allowed = {"ready"} if self._regions else {"ready", "unloaded"}
+        return "ready" in states and states <= allowed
+
+    def models(self) -> list[ServedModel]:
+        return [self._models[name] for name in sorted(self._models)]
+
+    def get(self, name: str | None) -> ServedModel:
+        """Return the named model, or the default one, whatever its state."""
+        name = name or self.default_name
+        if name in self._models:
+            return self._models[name]
+        if self._index is None:
+            raise Unavailable("Triton cannot be reached")
+        if name is None:
+            raise Unavailable("no model is loaded")
+        if listing := self._index.get(name):
+            problem = self._problems.get(name) or explain_refusal(listing.reason)
+            if problem or self._regions:
+                raise Unavailable(f"{name} is not ready: {problem or 'it is being loaded'}")
+        existing = ", ".join(sorted(self._models)) or "none"
+        raise NoSuchModel(f"there is no model named {name!r}; the models are: {existing}")
+
+    async def run(self, name: str | None, work: Callable[[ServedModel], Awaitable[T]]) -> T:
+        """Return `work(model)`, starting over if a new version takes the model's place."""
+        for _ in range(SWAPS_PER_REQUEST):
+            model = self.get(name)
+            try:
+                return await work(model)
+            except Superseded:
+                if self._models.get(model.name) is model:
+                    await asyncio.shield(self._update(model.name))
+        return await work(self.get(name))
+
+    async def start(self) -> None:
+        """Take a first look at Triton, and wait for its models to answer."""
+        await self._poll(check=True)
+        await asyncio.gather(*self._updates.values())
+
+    async def watch(self) -> None:
+        """Follow Triton for ever. Nothing here loads a model, so any model-control mode will do."""
+        for count in itertools.count():
+            await asyncio.sleep(POLL_SECONDS)
+            await self._poll(check=count % POLLS_PER_CHECK == 0)
+            if self._regions:
+                await self._regions.sweep()
+
+    async def _poll(self, check: bool) -> None:
+        self._index, before = await self._read_index(), self._index or {}
+        index = self._index or {}
+        loaded = {(name, listing.version) for name, listing in index.items() if listing.version}
+        self._foreign &= loaded
+        for name in {name for name, _ in loaded - self._foreign} - self._models.keys():
+            self._update(name)
+        for name, model in self._models.items():
+            if check or model.state != "ready" or (name, model.version) not in loaded:
+                self._update(name)
+        for name, listing in index.items():
+            if listing != before.get(name) and (advice := explain_refusal(listing.reason)):
+                log.error("Triton cannot load %s. %s", name, advice)
+
+    async def _read_index(self) -> dict[str, Listing] | None:
+        with contextlib.suppress(Unavailable):
+            return await self._connection.index()
+        return None
+
+    def _update(self, name: str) -> asyncio.Task[None]:
+        """Look at one model again, unless that is under way. A slow one holds up no other."""
+        if name not in self._updates:
+            self._updates[name] = asyncio.create_task(self._examine(name))
+            self._updates[name].add_done_callback(lambda _: self._updates.pop(name))
+        return self._updates[name]
+
+    async def _examine(self, name: str) -> None:
+        try:
+            try:
+                await self._meet(name)
+            except Superseded:  # One version may have given way to the next just then.
+                await self._meet(name)
+        except Superseded as error:
+            if self._index is not None and name not in self._index:
+                self._models.pop(name, None)
+            else:
+                self._note(name, "unloaded", str(error))
+        except Unavailable as error:
+            self._note(name, "failed", str(error))
+        else:
+            self._note(name, "ready", "")
+
+    async def _meet(self, name: str) -> None:
+        version, config = await self._connection.describe(name)
+        manifest, known = read_manifest(config), self._models.get(name)
+        if manifest is None:
+            self._foreign.add((name, version))
+            self._models.pop(name, None)
+        elif known and (known.version, known.manifest) == (version, manifest):
+            await known.check(trusted=POLL_SECONDS)
+        else:
+            model = ServedModel(self._connection, self._regions, version, manifest, config)
+            await model.prove()
+            self._models[name] = model
+
+    def _note(self, name: str, state: State, problem: str) -> None:
+        if problem and problem != self._problems.get(name):
+            log.warning("%s is not ready: %s", name, problem)
+        self._problems[name] = problem
+        if model := self._models.get(name):
+            model.state, model.problem = state, problem

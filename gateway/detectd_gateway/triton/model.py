@@ -1,0 +1,91 @@
+"""One version of one model, as Triton runs it."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from detectd_gateway.errors import Unavailable
+from detectd_gateway.triton import plan_caller
+from detectd_gateway.triton.batcher import Batcher
+from detectd_gateway.triton.connection import Connection
+from detectd_gateway.triton.regions import Regions
+from detectd_gateway.triton.runner_caller import RunnerCaller
+from detectd_runtime import wire
+from detectd_runtime.geometry import Rect, place
+from detectd_runtime.manifest import FORMAT, Manifest
+
+State = Literal["ready", "failed", "unloaded"]
+
+FIRST_IMAGE_SECONDS = 120
+
+# An idle model runs an image once in this many times the time it takes, and pulses in between.
+IDLE_FACTOR = 1000
+
+
+def read_manifest(config: Any) -> Manifest | None:
+    """Return the manifest in a Triton configuration, or None for someone else's model."""
+    if "manifest" not in config.parameters:
+        return None
+    try:
+        return Manifest.model_validate_json(config.parameters["manifest"].string_value)
+    except ValueError:
+        return None
+
+
+class ServedModel:
+    def __init__(
+        self,
+        connection: Connection,
+        regions: Regions | None,
+        version: str,
+        manifest: Manifest,
+        config: Any,
+    ) -> None:
+        self.name: str = config.name
+        self.version, self.manifest = version, manifest
+        self.state: State = "ready"
+        self.problem = ""
+        self._caller = (
+            plan_caller.PlanCaller(connection, version, manifest, config)
+            if config.backend == plan_caller.BACKEND
+            else RunnerCaller(connection, regions, self.name, version, manifest)
+        )
+        self._batcher = Batcher(self._caller.call, manifest.max_batch)
+        options = wire.Options(confidence=0.5, iou=0.5, max_detections=1)
+        whole, placement = Rect(0, 0, 8, 8), place(manifest, 8, 8)
+        self._sample = wire.Item(bytes(192), wire.Form.PIXELS, 8, 8, 1, whole, placement, options)
+
+    @property
+    def info(self) -> wire.RunnerInfo:
+        return self._caller.info
+
+    def admit(self) -> None:
+        """Raise `Unavailable` if an image sent now would fail, or wait too long."""
+        if self.state != "ready":
+            raise Unavailable(f"{self.name} is not ready: {self.problem}")
+        self._batcher.admit()
+
+    async def infer(self, items: Sequence[wire.Item]) -> list[wire.Found]:
+        """Run one or more images. If this version has been replaced, raise `Superseded`."""
+        self.admit()
+        return await self._batcher.submit(items)
+
+    async def prove(self) -> None:
+        """Run an image, and raise `Unavailable` unless a sound answer comes back."""
+        if self.manifest.format > FORMAT:
+            raise Unavailable("it was imported by a newer detectd")
+        started = time.monotonic()
+        (found,) = await self._caller.call([self._sample], FIRST_IMAGE_SECONDS)
+        if found.status != wire.Status.OK or len(found.detections) > 1:
+            raise Unavailable("tensors do not survive the way through Triton; it needs NumPy 1.26")
+        self._batcher.pace.record(started, 1)
+        self._batcher.last_success = started
+
+    async def check(self, trusted: float = 0) -> None:
+        """Raise `Unavailable` unless the model works. A success `trusted` seconds old will do."""
+        pace, idle = self._batcher.pace, time.monotonic() - self._batcher.last_success
+        if self.state == "ready" and idle < trusted:
+            return
+        await self._caller.pulse(self._sample, pace.patience(1))
+        if self.state != "ready" or idle > IDLE_FACTOR * pace.per_image:
+            await self.prove()

@@ -1,0 +1,76 @@
+"""Calls to a `tensorrt_plan` model, which takes the graph's own tensors."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tritonclient.grpc import service_pb2 as messages
+from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
+
+from detectd_gateway.triton.connection import Connection
+from detectd_gateway.triton.runner_caller import lay_out
+from detectd_runtime import host, wire
+from detectd_runtime.manifest import Manifest
+
+BACKEND = "tensorrt"
+
+_ADVICE = {
+    "plugin": "A plugin that the plan needs is missing: start Triton with "
+    "--backend-config=tensorrt,plugins= and the path of libdetectd_plugins.so.",
+    "version": "The plan was built by another TensorRT or for another GPU: "
+    "run `detectd plan` with this Triton's TensorRT, on its GPU.",
+}
+
+
+class PlanCaller:
+    def __init__(
+        self, connection: Connection, version: str, manifest: Manifest, config: Any
+    ) -> None:
+        self.info = wire.RunnerInfo(device="gpu", precision=manifest.precision, decodes_jpeg=False)
+        self._connection, self._manifest = connection, manifest
+        self._name, self._version = config.name, version
+        self._inputs = [tensor.name for tensor in config.input]
+        self._outputs = [tensor.name for tensor in config.output]
+
+    async def call(self, items: Sequence[wire.Item], seconds: float) -> list[wire.Found]:
+        rows, request = await asyncio.to_thread(self._prepare, items)
+        reply = await self._connection.call("ModelInfer", request, seconds)
+        outputs = {
+            tensor.name: np.frombuffer(raw, triton_to_np_dtype(tensor.datatype)).reshape(
+                tensor.shape
+            )
+            for tensor, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
+        }
+        statuses = np.full(len(items), wire.Status.OK, np.int32)
+        found = host.pack_found(self._manifest, rows, statuses, outputs)
+        return wire.unpack_found(self._manifest, items, found)
+
+    async def pulse(self, image: wire.Item, seconds: float) -> None:
+        await self.call([image], seconds)
+
+    def _prepare(self, items: Sequence[wire.Item]) -> tuple[Any, Any]:
+        buffers, offsets, _ = lay_out(items)
+        table = wire.pack_table(self._manifest, items, offsets)
+        rows = np.frombuffer(table, wire.row_type(self._manifest.filter_words))
+        feeds = host.feeds(self._manifest, np.frombuffer(b"".join(buffers), np.uint8), rows)
+        request = messages.ModelInferRequest(model_name=self._name, model_version=self._version)
+        for name in self._inputs:
+            array = feeds[name]
+            datatype = np_to_triton_dtype(array.dtype)
+            request.inputs.add(name=name, datatype=datatype, shape=array.shape)
+            request.raw_input_contents.append(array.tobytes())
+        masks = any(item.options.masks for item in items)
+        for name in self._outputs:
+            if masks or name != "masks":
+                request.outputs.add(name=name)
+        return rows, request
+
+
+def explain_refusal(reason: str) -> str | None:
+    """Turn Triton's reason for not loading a plan into advice. Other reasons give None."""
+    if "unable to create TensorRT engine" not in reason:
+        return None
+    causes = [advice for word, advice in _ADVICE.items() if word in reason.lower()]
+    advice = causes[0] if causes else " Or: ".join(_ADVICE.values())
+    return f"{advice} Triton says: {reason}"
