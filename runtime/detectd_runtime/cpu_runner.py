@@ -12,15 +12,15 @@ from detectd_runtime.batch import Batch
 from detectd_runtime.interpreter import Interpreter
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Results
-from detectd_runtime.wire import Form, RunnerInfo, Status
+from detectd_runtime.wire import Form, Status
 
 
 class CpuRunner:
     """Runs one image at a time: a CPU gains nothing from a batch, and memory stays small."""
 
-    info = RunnerInfo(device="cpu", precision="fp32", decodes_jpeg=False)
+    decodes_jpeg = False
 
-    def __init__(self, folder: Path, manifest: Manifest, instances: int) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, instances: int = 1) -> None:
         cv2.setNumThreads(1)
         threads = max(1, len(os.sched_getaffinity(0)) // instances)
         self._manifest = manifest

@@ -1,5 +1,6 @@
 """What a model's graph does not say about itself."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -54,6 +55,11 @@ class Manifest(Record):
     precision: Precision = "fp16"
     max_batch: Annotated[int, Field(ge=1, le=1024)] = 32
     instances: Annotated[int, Field(ge=1)] | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        """Read the manifest of a model's version folder."""
+        return cls.model_validate_json((folder / "manifest.json").read_bytes())
 
     @property
     def filter_words(self) -> int:

@@ -11,14 +11,16 @@ import triton_python_backend_utils as triton
 
 from detectd_runtime import device, wire
 from detectd_runtime.batch import Batch
-from detectd_runtime.manifest import Manifest
+from detectd_runtime.cpu_runner import CpuRunner
+from detectd_runtime.manifest import Manifest, Precision
+from detectd_runtime.probe import probe
 from detectd_runtime.results import Results
 
 __all__ = ["TritonPythonModel"]
 
 
 class Runner(Protocol):
-    info: wire.RunnerInfo
+    decodes_jpeg: bool
 
     def run(self, batch: Batch) -> Results: ...
 
@@ -26,9 +28,19 @@ class Runner(Protocol):
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         folder = Path(args["model_repository"], args["model_version"])
-        self._manifest = Manifest.model_validate_json((folder / "manifest.json").read_bytes())
+        self._manifest = Manifest.read(folder)
         self._row_size = wire.row_type(self._manifest.filter_words).itemsize
-        self._runner = _open_runner(folder, self._manifest, args)
+        choice = device.choose(os.environ.get("DETECTD_DEVICE", "auto"))
+        self._runner, precision = _open_runner(choice, folder, self._manifest, args)
+        # A model that cannot run must fail to load, so that its last version goes on serving.
+        self._runner.run(probe(self._manifest))
+        info = wire.RunnerInfo(
+            device=choice.device,
+            precision=precision,
+            decodes_jpeg=self._runner.decodes_jpeg,
+            fingerprint=wire.fingerprint(self._manifest),
+        )
+        self._info = info.model_dump_json().encode()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         buffers = [_input(request, wire.DATA) for request in requests]
@@ -50,23 +62,24 @@ class TritonPythonModel:
             return triton.InferenceResponse([], error)
         outputs = [_output(wire.FOUND, found)]
         if wire.RUNNER in request.requested_output_names():
-            outputs.append(_output(wire.RUNNER, self._runner.info.model_dump_json().encode()))
+            outputs.append(_output(wire.RUNNER, self._info))
         return triton.InferenceResponse(outputs)
 
 
-def _open_runner(folder: Path, manifest: Manifest, args: dict[str, str]) -> Runner:
-    choice = device.choose(os.environ.get("DETECTD_DEVICE", "auto"))
+def _open_runner(
+    choice: device.Choice, folder: Path, manifest: Manifest, args: dict[str, str]
+) -> tuple[Runner, Precision]:
     if choice.device == "cpu":
-        from detectd_runtime.cpu_runner import CpuRunner
-
         groups = json.loads(args["model_config"])["instance_group"]
-        return CpuRunner(folder, manifest, sum(group["count"] for group in groups))
+        return CpuRunner(folder, manifest, sum(group["count"] for group in groups)), "fp32"
 
+    from detectd_runtime.gpu import engines
     from detectd_runtime.gpu.runner import GpuRunner
 
     # Triton ends an instance's name with its number.
     number = int(re.findall(r"\d+", args["model_instance_name"])[-1])
-    return GpuRunner(folder, manifest, number % choice.gpus)
+    plan = engines.ensure(folder, number % choice.gpus)
+    return GpuRunner(plan.path.read_bytes(), manifest), plan.precision
 
 
 def _input(request: Any, name: str) -> Any:

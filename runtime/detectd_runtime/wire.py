@@ -6,7 +6,9 @@ reply `found` is one buffer: a status and a count for each row, then every detec
 The reply `runner`, sent only when requested, describes the runner as JSON. All are UINT8 [1, n].
 """
 
+import json
 import struct
+import zlib
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache
@@ -41,6 +43,7 @@ class RunnerInfo(Record):
     device: Literal["cpu", "gpu"]
     precision: Precision
     decodes_jpeg: bool
+    fingerprint: int = 0
 
 
 class Options(NamedTuple):
@@ -76,6 +79,16 @@ class Found(NamedTuple):
     status: Status
     detections: NDArray[np.float32]
     masks: Sequence[NDArray[np.float32]] = ()
+
+
+def fingerprint(manifest: Manifest) -> int:
+    """Sum up what a client must know of a model to read its replies.
+
+    A version number is not enough: a name can be removed and added again.
+    """
+    masks = manifest.masks and [manifest.masks.frame, manifest.masks.width, manifest.masks.height]
+    facts = [manifest.labels, manifest.width, manifest.height, manifest.resize, masks]
+    return zlib.crc32(json.dumps(facts).encode())
 
 
 @cache

@@ -14,6 +14,10 @@ class CudaError(RuntimeError):
     pass
 
 
+class OutOfMemoryError(CudaError):
+    pass
+
+
 class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
@@ -22,7 +26,8 @@ class Gpu(NamedTuple):
 def check(result: tuple[Any, ...]) -> Any:
     """Return the value of a driver call, or raise its error."""
     if result[0]:
-        raise CudaError(result[0].name)
+        full = result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        raise (OutOfMemoryError if full else CudaError)(result[0].name)
     return result[1] if len(result) == 2 else result[1:]
 
 
@@ -87,8 +92,8 @@ class Stream:
         """Queue a copy from the device that fills a contiguous array."""
         check(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self.raw))
 
-    def wait(self, event: "Event") -> None:
-        check(driver.cuStreamWaitEvent(self.raw, event.raw, 0))
+    def clear(self, buffer: DeviceBuffer) -> None:
+        check(driver.cuMemsetD8Async(buffer.address, 0, buffer.size, self.raw))
 
     def synchronize(self) -> None:
         check(driver.cuStreamSynchronize(self.raw))

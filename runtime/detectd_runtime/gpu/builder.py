@@ -1,0 +1,82 @@
+"""Turns a graph into a TensorRT plan, on TensorRT 8.6, 10 and 11."""
+
+from typing import Any, NamedTuple
+
+import onnx
+import tensorrt
+
+from detectd_runtime import precision
+from detectd_runtime.gpu import cuda, trt
+from detectd_runtime.manifest import Precision
+
+_SIGNS_OF_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "oom error")
+
+
+class Recipe(NamedTuple):
+    precision: Precision
+    max_batch: int
+    optimization_level: int
+
+
+class Built(NamedTuple):
+    plan: bytes
+    timings: bytes
+
+
+def build(model: onnx.ModelProto, recipe: Recipe, timings: bytes = b"") -> Built:
+    """Build a plan for batches of 1 to `recipe.max_batch`, reusing and extending `timings`."""
+    logger = trt.logger()
+    logger.drain()
+    builder = tensorrt.Builder(logger)
+    config = builder.create_builder_config()
+    config.builder_optimization_level = recipe.optimization_level
+    if recipe.precision == "fp32":
+        config.clear_flag(tensorrt.BuilderFlag.TF32)
+
+    flags = tensorrt.NetworkDefinitionCreationFlag
+    typed = trt.MAJOR >= 10
+    network = builder.create_network(
+        1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH)
+    )
+    source = precision.to_fp16(model) if typed and recipe.precision == "fp16" else model
+    parser = tensorrt.OnnxParser(network, logger)  # It owns the weights until the build ends.
+    if not parser.parse(source.SerializeToString()):
+        raise trt.EngineError(
+            f"TensorRT {tensorrt.__version__} cannot read the graph: {parser.get_error(0)}"
+        )
+    if not typed:
+        config.set_tactic_sources(0)  # Do without cuDNN and cuBLAS, as later versions do.
+        config.set_preview_feature(tensorrt.PreviewFeature.PROFILE_SHARING_0806, True)
+        if recipe.precision == "fp16":
+            _allow_fp16_in_trunk(model, network, config)
+
+    profile = builder.create_optimization_profile()
+    batches = (1, (recipe.max_batch + 1) // 2, recipe.max_batch)
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        profile.set_shape(tensor.name, *((size, *tuple(tensor.shape)[1:]) for size in batches))
+    config.add_optimization_profile(profile)
+    cache = config.create_timing_cache(timings)
+    config.set_timing_cache(cache, False)
+
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        complaints = logger.drain()
+        message = f"TensorRT could not build the engine: {' '.join(complaints[:2])}"
+        if any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_NO_MEMORY):
+            raise cuda.OutOfMemoryError(message)
+        raise trt.EngineError(message)
+    return Built(bytes(plan), bytes(cache.serialize()))
+
+
+def _allow_fp16_in_trunk(model: onnx.ModelProto, network: Any, config: Any) -> None:
+    """TensorRT 8.6 ignores a graph's types: it may halve any layer that is not held at FP32."""
+    floats = precision.float_tensors(model)
+    held = floats - precision.trunk(model.graph, floats)
+    kinds = tensorrt.LayerType
+    untouched = (kinds.PLUGIN_V2, kinds.CONSTANT, kinds.CAST, kinds.IDENTITY)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type not in untouched and layer.get_output(0).name in held:
+            layer.precision = tensorrt.float32
+            layer.set_output_type(0, tensorrt.float32)
+    config.set_flag(tensorrt.BuilderFlag.FP16)
+    config.set_flag(tensorrt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)

@@ -1,0 +1,102 @@
+"""The binding of `libdetectd_images.so`: JPEG decoding, resizing and mask gathering."""
+
+import ctypes
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectd_runtime import libraries
+from detectd_runtime.batch import Batch
+from detectd_runtime.gpu import cuda
+from detectd_runtime.manifest import Manifest
+from detectd_runtime.results import Windows
+
+# A source is an address, then the 13 words of its table row from `length` to `placement`.
+SOURCE = np.dtype([("address", "<u8"), ("words", "<i4", 13), ("reserved", "<i4")])
+
+
+class _Canvas(ctypes.Structure):
+    _fields_ = (
+        ("pixels", c_void_p),
+        ("width", c_int),
+        ("height", c_int),
+        ("padding", ctypes.c_uint8 * 3),
+    )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(libraries.images()))
+    address, number = c_void_p, POINTER(c_int)
+    for name, arguments in {
+        "loader_open": [c_int, POINTER(address), number],
+        "loader_close": [address],
+        "loader_load": [address, address, c_int, address, POINTER(_Canvas), address, number],
+        "gather_masks": [address, c_int, address, c_int, address, address],
+    }.items():
+        function = getattr(library, f"detectd_{name}")
+        function.argtypes, function.restype = arguments, c_char_p
+    return library
+
+
+def _check(message: bytes | None) -> None:
+    if message:
+        raise cuda.CudaError(message.decode())
+
+
+class Loader:
+    """Fills the input tensor at device address `pixels` from a batch's rows."""
+
+    def __init__(self, manifest: Manifest, pixels: int, *, hardware: bool = True) -> None:
+        self._handle, decodes = c_void_p(), c_int()
+        _check(_library().detectd_loader_open(hardware, byref(self._handle), byref(decodes)))
+        weakref.finalize(self, _library().detectd_loader_close, self._handle).atexit = False
+        self.decodes_jpeg = bool(decodes.value)
+        self._canvas = _Canvas(pixels, manifest.width, manifest.height, manifest.padding)
+
+    def load(self, batch: Batch, statuses: NDArray[np.int32], stream: cuda.Stream) -> int:
+        """Queue as many rows as fit the memory budget, and return how many.
+
+        `statuses` is page-locked. Rows that are not OK in it are skipped, and it is final once the
+        stream has run. At most two loads may be unfinished.
+        """
+        rows = batch.rows
+        starts = np.array([buffer.ctypes.data for buffer in batch.buffers], np.int64)
+        sources = np.empty(len(rows), SOURCE)
+        sources["address"] = starts[batch.owners] + rows["offset"]
+        sources["words"] = rows.view(np.int32).reshape(len(rows), -1)[:, 1:14]
+        taken = c_int()
+        arguments = (sources.ctypes.data, len(rows), statuses.ctypes.data, self._canvas)
+        _check(_library().detectd_loader_load(self._handle, *arguments, stream.handle, taken))
+        return taken.value
+
+
+class MaskGatherer:
+    """Copies windows of the `masks` tensor at device address `planes` to the host."""
+
+    def __init__(self, planes: int, shape: tuple[int, ...]) -> None:
+        self._planes, self._shape = planes, shape
+        self._table = cuda.pinned((shape[0] * shape[1], 4), np.int64)
+        self._values = cuda.pinned(1 << 20, np.float32)
+        self._done = cuda.Event()
+
+    def gather(self, windows: Windows, stream: cuda.Stream) -> NDArray[np.float32]:
+        _, slots, height, width = self._shape
+        x1, y1, x2, y2 = windows.cells.T
+        ends = windows.areas.cumsum()
+        table = self._table[: len(ends)]
+        table[:, 0] = ((windows.rows * slots + windows.slots) * height + y1) * width + x1
+        table[:, 2], table[:, 3] = x2 - x1, y2 - y1
+        table[:, 1] = ends - table[:, 2] * table[:, 3]
+        total = int(ends[-1])
+        if total > len(self._values):
+            self._values = cuda.pinned(1 << total.bit_length(), np.float32)
+        arguments = (table.ctypes.data, len(table), self._values.ctypes.data, stream.handle)
+        _check(_library().detectd_gather_masks(self._planes, width, *arguments))
+        self._done.record(stream)
+        self._done.synchronize()
+        values: NDArray[np.float32] = self._values[:total].copy()
+        return values

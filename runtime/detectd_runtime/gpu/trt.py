@@ -1,0 +1,46 @@
+"""TensorRT with our plugins loaded and its messages kept."""
+
+import ctypes
+from collections import deque
+from functools import cache
+
+import tensorrt
+
+from detectd_runtime import libraries
+
+MAJOR = int(tensorrt.__version__.split(".")[0])
+
+
+class EngineError(Exception):
+    """An engine could not be built or loaded."""
+
+
+class Logger(tensorrt.ILogger):  # type: ignore[misc]
+    """Keeps TensorRT's complaints, since its calls report failure only by returning None."""
+
+    def __init__(self) -> None:
+        tensorrt.ILogger.__init__(self)
+        self._complaints: deque[tuple[int, str]] = deque(maxlen=200)
+
+    def log(self, severity: int, message: str) -> None:
+        if int(severity) <= int(tensorrt.ILogger.WARNING):
+            self._complaints.append((int(severity), message))
+
+    def drain(self) -> list[str]:
+        """Return the complaints since the last call, the gravest first."""
+        complaints = sorted(self._complaints, key=lambda complaint: complaint[0])
+        self._complaints.clear()
+        return [message for _, message in complaints]
+
+
+@cache
+def logger() -> Logger:
+    """Return the process's one logger, with the plugin library registered."""
+    try:
+        ctypes.CDLL(str(libraries.plugins()))
+    except OSError as error:
+        raise EngineError(
+            f"the plugin library does not load with TensorRT {tensorrt.__version__} ({error}); "
+            "run `detectd build-plugins`"
+        ) from None
+    return Logger()
