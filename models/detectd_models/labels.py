@@ -26,6 +26,16 @@ cell phone, microwave, oven, toaster, sink, refrigerator, book, clock, vase, sci
 hair drier, toothbrush""",
     )
 )
+# COCO numbers its categories up to 90, and never annotated these.
+_COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+
+
+def reported(names: Sequence[str]) -> list[int]:
+    """Return the places in a checkpoint's list of names that are classes it was trained on."""
+    annotated = [index for index in range(len(names)) if index not in _COCO_GAPS]
+    if tuple(names[index] for index in annotated) == COCO:
+        return annotated
+    return [index for index, name in enumerate(names) if name.upper() != "N/A"]
 
 
 def choose(file: Path | None, count: int, own: Sequence[str] | None = None) -> tuple[str, ...]:

@@ -2,11 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from detectd_models.errors import ModelError
 
 MAX_BYTES = 16 << 20
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 def read_text(path: Path) -> str:
@@ -33,3 +37,12 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ModelError(f"{path} does not hold a JSON object")
     return value
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    """Return the settings in a JSON file, checked against their types."""
+    try:
+        return kind.model_validate(read_json(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ModelError(f"{path}: {first['loc'][0]} is not supported: {first['msg']}") from None
