@@ -1,0 +1,21 @@
+# A library of its own, so that the one Triton preloads does not need nvJPEG.
+find_path(NVJPEG_INCLUDE nvjpeg.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+find_library(NVJPEG_LIBRARY
+  NAMES nvjpeg libnvjpeg.so.${CUDAToolkit_VERSION_MAJOR}
+  HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT NVJPEG_INCLUDE OR NOT NVJPEG_LIBRARY)
+  message(WARNING "nvJPEG was not found, so libdetectd_images.so, which the GPU runner needs, is "
+                  "left out. Install the CUDA toolkit's nvJPEG, or add it to CMAKE_PREFIX_PATH.")
+  return()
+endif()
+
+add_library(detectd_images SHARED
+  api.cpp gather_masks.cu jpeg_scan.cpp loader.cpp resize.cu scan_check.cu)
+target_include_directories(detectd_images PRIVATE ${NVJPEG_INCLUDE})
+target_link_libraries(detectd_images PRIVATE CUDA::cudart_static ${NVJPEG_LIBRARY})
+set_target_properties(detectd_images PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  INSTALL_RPATH_USE_LINK_PATH ON
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS detectd_images DESTINATION .)

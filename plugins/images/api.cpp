@@ -1,0 +1,45 @@
+// What detectd_runtime.gpu.images calls. Each function returns null, or its error's message.
+#include <string>
+
+#include "gather_masks.h"
+#include "loader.h"
+
+#define DETECTD_EXPORT extern "C" __attribute__((visibility("default")))
+
+using namespace detectd::images;
+
+static_assert(sizeof(Source) == 64, "detectd_runtime.gpu.images.SOURCE has the same layout");
+
+template <typename Work>
+static const char* attempt(Work work) {
+  thread_local std::string message;
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  }
+}
+
+DETECTD_EXPORT const char* detectd_loader_open(int hardware, Loader** loader, int* decodesJpeg) {
+  return attempt([&] {
+    *loader = new Loader(hardware);
+    *decodesJpeg = (*loader)->decodesJpeg();
+  });
+}
+
+DETECTD_EXPORT const char* detectd_loader_close(Loader* loader) {
+  return attempt([&] { delete loader; });
+}
+
+DETECTD_EXPORT const char* detectd_loader_load(Loader* loader, const Source* sources, int count,
+                                               int32_t* statuses, const Canvas* canvas,
+                                               cudaStream_t stream, int* taken) {
+  return attempt([&] { *taken = loader->load(sources, count, statuses, *canvas, stream); });
+}
+
+DETECTD_EXPORT const char* detectd_gather_masks(const float* planes, int planeWidth,
+                                                const MaskWindow* windows, int count, float* out,
+                                                cudaStream_t stream) {
+  return attempt([&] { check(gatherMasks(planes, planeWidth, windows, count, out, stream)); });
+}

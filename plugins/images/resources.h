@@ -1,0 +1,67 @@
+// CUDA objects that free themselves, and errors as exceptions.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+
+namespace detectd::images {
+
+inline void check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+template <auto kFree>
+struct Freer {
+  template <typename T>
+  void operator()(T* handle) const { kFree(handle); }
+};
+
+template <typename T, auto kFree>
+using Owned = std::unique_ptr<T, Freer<kFree>>;
+
+using Stream = Owned<CUstream_st, cudaStreamDestroy>;
+using Event = Owned<CUevent_st, cudaEventDestroy>;
+
+inline Stream makeStream() {
+  cudaStream_t stream;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return Stream(stream);
+}
+
+inline Event makeEvent() {
+  cudaEvent_t event;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  return Event(event);
+}
+
+// Memory that only grows, in doublings, so that a steady load allocates nothing.
+template <cudaError_t (*kAllocate)(void**, size_t), auto kFree>
+class Arena {
+ public:
+  // What the arena held is lost when it grows.
+  uint8_t* reserve(size_t size) {
+    if (size > capacity_) {
+      size_t capacity = size_t{1} << 23;
+      while (capacity < size) capacity *= 2;
+      memory_.reset();
+      capacity_ = 0;
+      void* memory;
+      check(kAllocate(&memory, capacity));
+      memory_.reset(static_cast<uint8_t*>(memory));
+      capacity_ = capacity;
+    }
+    return memory_.get();
+  }
+
+ private:
+  Owned<uint8_t, kFree> memory_;
+  size_t capacity_ = 0;
+};
+
+using DeviceArena = Arena<cudaMalloc, cudaFree>;
+using PinnedArena = Arena<cudaMallocHost, cudaFreeHost>;
+
+}  // namespace detectd::images

@@ -1,0 +1,30 @@
+"""Batches for the runners, made as a client of Triton makes them."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from detectd_runtime.batch import Batch
+from detectd_runtime.geometry import Rect, place
+from detectd_runtime.wire import Form, Item, Options, pack_table
+
+OPTIONS = Options(0.25, 0.45, 100)
+
+
+def jpeg_item(manifest, file, width, height, options=OPTIONS):
+    whole = Rect(0, 0, width, height)
+    return Item(file, Form.JPEG, width, height, 1, whole, place(manifest, width, height), options)
+
+
+def pixel_item(manifest, pixels, options=OPTIONS):
+    height, width, _ = pixels.shape
+    return jpeg_item(manifest, pixels.tobytes(), width, height, options)._replace(form=Form.PIXELS)
+
+
+def batch_of(manifest, items):
+    """One request. Items that hold the same bytes object share their place in it."""
+    blobs = {id(item.data): item.data for item in items}
+    starts = dict(zip(blobs, accumulate(map(len, blobs.values()), initial=0), strict=False))
+    table = pack_table(manifest, items, [starts[id(item.data)] for item in items])
+    data = np.frombuffer(b"".join(blobs.values()), np.uint8)
+    return Batch.gather(manifest, [data], [np.frombuffer(table, np.uint8)])

@@ -1,0 +1,59 @@
+"""Seeded pictures, and their JPEG files whole and damaged."""
+
+import cv2
+import numpy as np
+
+SAMPLINGS = {"444": 0x111111, "422": 0x211111, "440": 0x121111, "420": 0x221111}
+END = b"\xff\xd9"
+
+
+def picture(seed, width, height):
+    """Smooth colour with grain, so that blocks have both short and long codes."""
+    random = np.random.default_rng(seed)
+    smooth = cv2.resize(random.random((9, 9, 3)), (width, height), interpolation=cv2.INTER_CUBIC)
+    return (255 * smooth + random.normal(0, 12, smooth.shape)).clip(0, 255).astype(np.uint8)
+
+
+def encode(pixels, sampling="420", restart=0, quality=90, optimize=False):
+    options = {
+        cv2.IMWRITE_JPEG_QUALITY: quality,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR: SAMPLINGS.get(sampling, SAMPLINGS["444"]),
+        cv2.IMWRITE_JPEG_RST_INTERVAL: restart,
+        cv2.IMWRITE_JPEG_OPTIMIZE: int(optimize),
+    }
+    pixels = pixels[..., 0] if sampling == "grey" else pixels[..., ::-1]
+    return cv2.imencode(".jpg", pixels, [n for pair in options.items() for n in pair])[1].tobytes()
+
+
+def every_kind(width, height):
+    """Yield a file of each sampling, with and without restarts and optimised tables."""
+    for seed, sampling in enumerate([*SAMPLINGS, "grey"]):
+        pixels = picture(seed, width, height)
+        yield encode(pixels, sampling)
+        yield encode(pixels, sampling, quality=100, optimize=True)
+        yield encode(pixels, sampling, restart=1 + 3 * seed, quality=40)
+
+
+def shortened(file):
+    """Yield files that lack part of their scan, most of them with a proper end marker."""
+    scan, middle = file.index(b"\xff\xda"), len(file) // 2
+    yield file[:middle]
+    yield file[:middle] + END
+    yield file[:-30] + END
+    yield file[: scan + 14] + END
+    yield file[:middle] + file[middle + len(file) // 5 :]
+    yield file[:middle] + b"\xff\xc4" + file[middle:]
+    yield file[:middle] + b"\xff\x00" * 50 + file[middle + 100 :]
+
+
+def mutated(file, random):
+    """Return the file with a few bytes changed, dropped or added, in its header or its scan."""
+    data = bytearray(file)
+    reach = file.index(b"\xff\xda") + 14 if random.random() < 0.4 else len(file)
+    at, size = int(random.integers(2, reach)), int(random.choice([1, 1, 1, 2, 40]))
+    kind = random.integers(4)
+    if kind == 0:
+        data[at] ^= 1 << int(random.integers(8))
+    else:
+        data[at : at + size * (kind != 1)] = random.bytes(size * (kind != 2))
+    return bytes(data)
