@@ -1,0 +1,87 @@
+"""`detectd serve`. The server's packages are imported once it is known that they can exist."""
+
+from pathlib import Path
+
+import click
+
+from detectd_gateway.commands import startup
+from detectd_gateway.settings import Settings, settings_options
+from detectd_gateway.supervision import ports
+from detectd_gateway.supervision.installation import check_platform
+from detectd_models.options import ImportOptions, import_options, repository_option
+
+
+@click.command(context_settings={"auto_envvar_prefix": "DETECTD"})
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@repository_option
+@startup.host_option
+@click.option("--port", type=startup.PORT, default=8080, show_default=True, help="For HTTP.")
+@click.option("--grpc-port", type=startup.PORT, default=50051, show_default=True, help="For gRPC.")
+@startup.device_option
+@click.option("--triton", metavar="HOST:PORT[,...]", help="Use this Triton and start none.")
+@click.option("--workers", type=click.IntRange(1, 256), help="Gateway processes.")
+@click.option("--default-model", metavar="NAME", help="For requests that name none.")
+@import_options
+@settings_options
+def serve(
+    sources: tuple[str, ...],
+    repository: Path,
+    host: str,
+    port: int,
+    grpc_port: int,
+    device: str,
+    triton: str | None,
+    workers: int | None,
+    default_model: str | None,
+    options: ImportOptions,
+    settings: Settings,
+) -> None:
+    """Serve the repository's models over REST and gRPC.
+
+    Each SOURCE is imported first, as by `detectd add`, and the first one is the default model.
+    With no SOURCE and an empty repository, DETR is downloaded. A port of 0 is any free one.
+    """
+    check_platform()
+    with (
+        ports.reserve(host, port, "--port") as http_port,
+        ports.reserve(host, grpc_port, "--grpc-port") as rpc_port,
+    ):
+        from detectd_gateway import logs
+        from detectd_gateway.supervision.gateway import Gateway
+        from detectd_gateway.supervision.supervisor import TritonOrders, supervise
+        from detectd_models.repository import Repository
+
+        source: TritonOrders | str
+        if triton:
+            source = _outside_triton(triton, bool(sources or options.given()))
+        else:
+            choice = startup.choose_device(device)
+            required = startup.add_sources(repository, sources, options)
+            models = Repository(repository)
+            if default_model:
+                _check_exists(default_model, [entry.name for entry in models.models()])
+                required.insert(0, default_model)
+            default_model = required[0] if required else None
+            source = TritonOrders(models, required, choice)
+        logs.configure()
+        supervise(Gateway(settings, http_port, rpc_port, workers, default_model, source).start)
+
+
+def _outside_triton(addresses: str, importing: bool) -> str:
+    from detectd_gateway.triton.connection import target
+
+    if importing:
+        raise click.UsageError(
+            "--triton serves the models that Triton has loaded; "
+            "import a SOURCE into its repository with `detectd add`"
+        )
+    try:
+        return target(addresses)
+    except (ValueError, OSError) as error:
+        raise click.BadParameter(f"{addresses}: {error}", param_hint="--triton") from None
+
+
+def _check_exists(name: str, names: list[str]) -> None:
+    if name not in names:
+        message = f"there is no model named {name!r}; the models are: {', '.join(names)}"
+        raise click.BadParameter(message, param_hint="--default-model")

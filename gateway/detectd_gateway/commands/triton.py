@@ -1,0 +1,93 @@
+"""`detectd triton`: the half of `serve` that runs the models."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from detectd_gateway.commands import startup
+from detectd_gateway.supervision import ports
+from detectd_gateway.supervision.installation import check_platform
+from detectd_models.options import ImportOptions, import_options, repository_option
+
+# A gateway looks Triton's name up again when a connection ends, and so finds new replicas.
+CONNECTION_MILLISECONDS = 60_000
+
+
+@click.command(context_settings={"auto_envvar_prefix": "DETECTD"})
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@repository_option
+@startup.host_option
+@click.option("--triton-port", type=startup.PORT, default=8001, show_default=True, help="For gRPC.")
+@click.option(
+    "--metrics-port", type=startup.PORT, default=8002, show_default=True, help="For Prometheus."
+)
+@startup.device_option
+@click.option(
+    "--runner",
+    type=click.Choice(["python", "plan"], case_sensitive=False),
+    default="python",
+    show_default=True,
+    help="Run in Triton's Python backend, or as plans in its TensorRT backend.",
+)
+@click.option(
+    "--triton-home",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Run the Triton installed here, such as /opt/tritonserver.",
+)
+@import_options
+def triton(
+    sources: tuple[str, ...],
+    repository: Path,
+    host: str,
+    triton_port: int,
+    metrics_port: int,
+    device: str,
+    runner: Literal["python", "plan"],
+    triton_home: Path | None,
+    options: ImportOptions,
+) -> None:
+    """Run and supervise Triton alone, for gateways started with `detectd serve --triton`.
+
+    Triton checks no keys, and whoever reaches its gRPC port can load code into it.
+    """
+    check_platform()
+    if runner == "plan" and (device == "cpu" or triton_home is None):
+        raise click.UsageError(
+            "--runner plan needs a GPU, and a --triton-home that has the TensorRT backend"
+        )
+    with (
+        ports.reserve(host, triton_port, "--triton-port") as grpc_holder,
+        ports.reserve(host, metrics_port, "--metrics-port") as metrics_holder,
+    ):
+        host, triton_port = grpc_holder.getsockname()[:2]
+        metrics_port = metrics_holder.getsockname()[1]
+
+    from detectd_gateway import logs
+    from detectd_gateway.supervision.supervisor import Supervisor, TritonOrders, supervise
+    from detectd_models.repository import Repository
+
+    choice = startup.choose_device("gpu" if runner == "plan" else device)
+    required = startup.add_sources(repository, sources, options)
+    orders = TritonOrders(Repository(repository), required, choice, runner, triton_home)
+    address = ports.join(host, triton_port)
+    flags = [
+        f"--grpc-address={address.rpartition(':')[0]}",
+        f"--grpc-port={triton_port}",
+        f"--grpc-max-connection-age={CONNECTION_MILLISECONDS}",
+        "--allow-http=false",
+        f"--metrics-address={host}",
+        f"--metrics-port={metrics_port}",
+    ]
+
+    async def start(supervisor: Supervisor) -> None:
+        names = await supervisor.start_triton(orders, address, flags)
+        click.echo(
+            f"Triton is running {', '.join(names)} on the {choice.device.upper()}\n"
+            f"  gRPC     {address}\n"
+            f"  metrics  http://{ports.join(host, metrics_port)}/metrics\n"
+            f"  detectd serve --triton {address}"
+        )
+
+    logs.configure()
+    supervise(start)

@@ -1,0 +1,1 @@
+"""Starts Triton and the gateway's workers, and keeps them running."""

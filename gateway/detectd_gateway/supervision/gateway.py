@@ -1,0 +1,67 @@
+"""Starts the gateway, in front of a Triton of its own or of someone else's."""
+
+import ipaddress
+import logging
+import socket
+from typing import NamedTuple
+
+import click
+
+from detectd_gateway.settings import Settings
+from detectd_gateway.supervision import ports
+from detectd_gateway.supervision.supervisor import Supervisor, TritonOrders
+from detectd_gateway.supervision.triton_process import private_address
+from detectd_gateway.supervision.workers import Orders, Workers, default_count
+
+log = logging.getLogger(__name__)
+
+
+class Gateway(NamedTuple):
+    """`triton` is what to start, or the gRPC target of an outside one."""
+
+    settings: Settings
+    http_port: socket.socket
+    grpc_port: socket.socket
+    workers: int | None
+    default_model: str | None
+    triton: TritonOrders | str
+
+    async def start(self, supervisor: Supervisor) -> None:
+        children, grpc_address = supervisor.children, _address(self.grpc_port)
+        workers = Workers(children, self.http_port)
+        on_cpu = not isinstance(self.triton, str) and self.triton.device.device == "cpu"
+        await workers.spawn(self.workers or default_count(on_cpu))
+
+        if isinstance(self.triton, str):
+            orders = Orders(self.settings, grpc_address, self.default_model, self.triton, None)
+            served = f"the models of Triton at {self.triton.partition(':')[2].lstrip('/')}"
+        else:
+            target, flags = private_address(children.folder)
+            names = await supervisor.start_triton(self.triton, target, flags)
+            default = self.default_model or min(names, default=None)
+            orders = Orders(self.settings, grpc_address, default, target, children.prefix)
+            served = f"{', '.join(names)} on the {self.triton.device.device.upper()}"
+
+        supervisor.at_exit(workers.stop)
+        await workers.open(orders)
+        supervisor.duties.append(workers.keep)
+        self._announce(served)
+
+    def _announce(self, served: str) -> None:
+        host = ipaddress.ip_address(self.http_port.getsockname()[0])
+        if not host.is_loopback and not self.settings.api_key:
+            log.warning(
+                "listening on %s with no --api-key: anyone who can reach it can use it", host
+            )
+        url = f"{'https' if self.settings.tls_cert else 'http'}://{_address(self.http_port)}"
+        key = ' -H "Authorization: Bearer $DETECTD_API_KEY"' if self.settings.api_key else ""
+        click.echo(
+            f"Serving {served}\n"
+            f"  HTTP  {url}\n"
+            f"  gRPC  {_address(self.grpc_port)}\n"
+            f"  curl{key} -F image=@photo.jpg {url}/v1/detect"
+        )
+
+
+def _address(port: socket.socket) -> str:
+    return ports.join(*port.getsockname()[:2])

@@ -1,0 +1,85 @@
+"""Where `tritonserver` is, and what it needs around it."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class Installation(NamedTuple):
+    executable: Path
+    backends: Path
+    environment: dict[str, str]
+
+
+def check_platform() -> None:
+    if sys.platform != "linux":
+        raise click.ClickException(
+            f"Triton runs only on Linux, and this is {sys.platform}. Serve from WSL 2 or Docker; "
+            "the client commands work here"
+        )
+    if sys.version_info >= (3, 13):
+        raise click.ClickException(
+            f"Serving needs Python 3.10 to 3.12, and this is {PYTHON}: Triton's Python backend "
+            "needs NumPy 1.26, which ends at 3.12"
+        )
+
+
+def check_numpy() -> None:
+    if not np.__version__.startswith("1."):
+        raise click.ClickException(
+            f"NumPy {np.__version__} corrupts the tensors of Triton's Python backend; "
+            'run pip install "numpy<2"'
+        )
+
+
+def find_wheel() -> Path:
+    """Return the folder of the Triton in the nvidia-pytriton wheel."""
+    spec = find_spec("pytriton")
+    if spec is None or spec.origin is None:
+        raise click.ClickException("Triton is not installed; install detectd's [server] extra")
+    return Path(spec.origin).with_name("tritonserver")
+
+
+def find_libpython() -> Path:
+    """Return the library that Triton embeds Python from. Without it, Triton hangs."""
+    # A Python that has been moved still reports the folder that it was built for.
+    for folder in (Path(sys.base_prefix, "lib"), Path(sysconfig.get_config_var("LIBDIR"))):
+        if (library := folder / f"libpython{PYTHON}.so.1.0").is_file():
+            return library
+    raise click.ClickException(
+        f"Triton needs libpython{PYTHON}.so.1.0, which this Python lacks; install the system "
+        f"package libpython{PYTHON}, or use a Python built with --enable-shared"
+    )
+
+
+def prepare(home: Path | None, scratch: Path) -> Installation:
+    """Use the Triton installed in `home`, or else make the wheel's ready to run."""
+    check_numpy()
+    # The backend's Python finds its packages from the first `python3` on the path.
+    environment = os.environ | _prepend("PATH", Path(sys.executable).parent)
+    if home:
+        return Installation(home / "bin/tritonserver", home / "backends", environment)
+
+    wheel, backend = find_wheel(), scratch / "backends/python"
+    backend.mkdir(parents=True)
+    # Copies, because the stub looks for its helper module beside its own real path.
+    for source in (wheel / "backends/python", wheel / "python_backend_stubs" / PYTHON):
+        for file in filter(Path.is_file, source.iterdir()):
+            shutil.copy(file, backend)
+    bundled = wheel.parents[1] / "nvidia_pytriton.libs"
+    environment |= _prepend("LD_LIBRARY_PATH", find_libpython().parent, bundled)
+    return Installation(wheel / "bin/tritonserver", backend.parent, environment)
+
+
+def _prepend(variable: str, *folders: Path) -> dict[str, str]:
+    parts = [*map(str, folders), os.environ.get(variable)]
+    return {variable: os.pathsep.join(filter(None, parts))}

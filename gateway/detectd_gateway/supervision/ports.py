@@ -1,0 +1,41 @@
+"""Ports that several workers share, and nobody else."""
+
+import socket
+
+import click
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def reserve(host: str, port: int, option: str) -> socket.socket:
+    """Hold a port, without listening on it, so that only sockets from `share` can have it.
+
+    Any socket of ours with SO_REUSEPORT could join another server's, and take part of its
+    traffic. So a socket without it has to get the port first.
+    """
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(address)
+            address = probe.getsockname()
+        holder = share(family, address)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise click.ClickException(
+            f"Cannot listen on {join(host, port)}: {reason}; choose another {option} or --host"
+        ) from None
+    # Otherwise the next server's probe would pass for as long as nothing listens here.
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return holder
+
+
+def share(family: socket.AddressFamily, address: tuple[object, ...]) -> socket.socket:
+    """Return a socket of its own for a worker, since the kernel balances between those."""
+    listener = socket.socket(family)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    listener.bind(address)
+    return listener

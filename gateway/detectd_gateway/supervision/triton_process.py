@@ -1,0 +1,104 @@
+"""One `tritonserver` process at a time, behind an address that stays the same."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import subprocess
+from asyncio.subprocess import Process
+from collections.abc import Sequence
+from pathlib import Path
+
+from detectd_gateway.errors import Unavailable
+from detectd_gateway.supervision.children import Children
+from detectd_gateway.supervision.installation import Installation
+from detectd_gateway.supervision.janitor import delete_shared_memory
+from detectd_gateway.triton import Connection
+
+DRAIN_SECONDS = 10
+
+log = logging.getLogger("triton")
+
+_LINE = re.compile(r'([IWE])\d{4} [\d:.]+ \d+ \S+\] "?(.*?)"?')
+_LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
+
+# What Triton says on every machine that has no GPU.
+_NO_GPU = re.compile("CUDA driver|CudaDriverHelper|no CUDA-capable|pinned system memory")
+
+
+class TritonExited(Exception):
+    """Triton ended before it could answer."""
+
+
+def private_address(folder: Path) -> tuple[str, list[str]]:
+    """Return a target that only this user can reach, and Triton's flags for listening there."""
+    # Triton appends the port to whatever address it is given.
+    address = f"unix:{folder}/triton"
+    flags = [f"--grpc-address={address}", "--grpc-port=1"]
+    return f"{address}:1", [*flags, "--allow-http=false", "--allow-metrics=false"]
+
+
+class TritonProcess:
+    def __init__(
+        self,
+        children: Children,
+        installation: Installation,
+        target: str,
+        flags: Sequence[str],
+    ) -> None:
+        self.connection = Connection(target)
+        self._children, self._environment = children, installation.environment
+        self._shared_memory = f"{children.prefix}backend-"
+        self._command = [
+            str(installation.executable),
+            f"--backend-directory={installation.backends}",
+            f"--backend-config=python,shm-region-prefix-name={self._shared_memory}",
+            "--model-control-mode=explicit",
+            "--disable-auto-complete-config",
+            "--exit-on-error=false",
+            "--strict-readiness=false",
+            f"--exit-timeout-secs={DRAIN_SECONDS}",
+            "--log-info=false",
+            *flags,
+        ]
+        self._process: Process | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    async def start(self, repository: Path) -> None:
+        """Return once Triton answers, which is after it has tried to load every model."""
+        await self.stop(drain=False)
+        self._process = await self._children.spawn(
+            *self._command,
+            f"--model-repository={repository}",
+            "--load-model=*",
+            env=self._environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert self._process.stdout
+        self._relay = asyncio.create_task(_relay(self._process.stdout))
+        while self.running:
+            with contextlib.suppress(Unavailable):
+                await self.connection.index()
+                return
+            await asyncio.sleep(0.1)
+        raise TritonExited(f"Triton exited with status {self._process.returncode}; see its log")
+
+    async def stop(self, drain: bool) -> None:
+        if self._process:
+            await self._children.end(self._process, DRAIN_SECONDS if drain else 0)
+        delete_shared_memory(self._shared_memory)
+
+
+async def _relay(output: asyncio.StreamReader) -> None:
+    """Pass Triton's output on to our own log."""
+    while not output.at_eof():
+        with contextlib.suppress(ValueError):  # An overlong line is skipped.
+            line = (await output.readline()).decode(errors="replace").strip()
+            if line and not _NO_GPU.search(line):
+                match = _LINE.fullmatch(line)
+                level, message = (_LEVELS[match[1]], match[2]) if match else (logging.INFO, line)
+                log.log(level, "%s", message)

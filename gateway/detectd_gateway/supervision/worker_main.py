@@ -1,0 +1,51 @@
+"""A worker process. Its orders arrive on standard input once Triton is ready for it."""
+
+import asyncio
+import gc
+import os
+import pickle
+import signal
+import socket
+import sys
+
+import uvloop
+
+from detectd_gateway import logs, worker
+from detectd_gateway.supervision.workers import Orders, region_prefix
+from detectd_gateway.triton import Catalog, Connection
+from detectd_gateway.triton.regions import Regions
+
+# Enough to get past a Triton that is down, or is a version behind, among several.
+OUTSIDE_ATTEMPTS = 4
+
+
+async def serve(orders: Orders, listener: socket.socket) -> None:
+    stopping = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    if orders.shared_memory:
+        connection = Connection(orders.triton)
+        regions = Regions(connection, region_prefix(orders.shared_memory, os.getpid()))
+    else:
+        connection, regions = Connection(orders.triton, OUTSIDE_ATTEMPTS), None
+    catalog = Catalog(connection, orders.default_model, regions)
+    await catalog.start()
+    tasks = [
+        asyncio.create_task(catalog.watch()),
+        asyncio.create_task(
+            worker.run(catalog, orders.settings, listener, orders.grpc_address, stopping, _started)
+        ),
+    ]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
+
+
+def _started() -> None:
+    # What has been imported will never be garbage, and walking it again would stall requests.
+    gc.freeze()
+    os.write(sys.stdout.fileno(), b"\n")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+
+if __name__ == "__main__":
+    logs.configure()
+    uvloop.run(serve(pickle.load(sys.stdin.buffer), socket.socket(fileno=int(sys.argv[1]))))
