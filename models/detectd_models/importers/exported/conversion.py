@@ -1,0 +1,91 @@
+"""From an exported model to our graph."""
+
+import numpy as np
+import onnx
+
+from detectd_models import labels, verification
+from detectd_models.errors import ModelError
+from detectd_models.graph import Graph
+from detectd_models.importers import Imported, ImportOptions
+from detectd_models.importers.exported import ending, network
+from detectd_models.importers.exported.batching import Batched
+from detectd_models.importers.exported.facts import Facts, refusal
+from detectd_models.importers.exported.families import FAMILIES
+from detectd_models.importers.exported.heads import Evidence, Head, read_head
+from detectd_models.importers.exported.outputs import find_outputs
+from detectd_models.importers.exported.priors import read_priors
+from detectd_models.importers.exported.rules import copy_node
+from detectd_models.importers.exported.selection import find_selection
+from detectd_models.importers.exported.tracing import Trace, trace
+from detectd_runtime.manifest import Manifest, MaskPlanes
+
+USUAL_SIZE = (640, 640)
+QUERY_OUTPUTS = ["logits", "pred_boxes"]
+
+
+def convert(model: onnx.ModelProto, facts: Facts, options: ImportOptions) -> Imported:
+    if any(value.name == network.SIZES for value in model.graph.input):
+        facts = facts._replace(family="rt-detr")  # Only its exporter, and D-FINE's, add this.
+    image = network.fix_input(model.graph, options.size, facts.size or USUAL_SIZE)
+    selection = find_selection(model.graph)
+    names = [value.name for value in model.graph.output]
+    if selection:
+        names = list(dict.fromkeys(selection.inputs + selection.untouched))
+    elif set(QUERY_OUTPUTS) <= set(names):
+        names = QUERY_OUTPUTS
+    traced = trace(model, image, names)
+    outputs = find_outputs({name: traced.shapes[name] for name in names}, image, selection)
+    if not outputs.scores and _rotates(traced):
+        raise refusal("obb")
+
+    run = network.runner(network.excerpt(model, names))
+    scene = verification.scenes(1, image.width, image.height)[0]
+    sample = run(scene.transpose(2, 0, 1)[: image.channels] / 255)
+    if not all(np.isfinite(values).any() for values in sample.values()):
+        raise ModelError("its outputs are not numbers; its weights are damaged")
+    evidence = Evidence(image, facts, selection, outputs, sample)
+    priors = read_priors(options.priors) if options.priors else None
+    head = read_head(evidence, options.family and options.family.lower(), priors)
+    if priors and not head.priors:
+        raise ModelError("its boxes are already decoded, so --priors does not apply")
+
+    feed = options.normalisation(facts.normalisation or FAMILIES[head.family].normalisation)
+    feed = feed._replace(channels="grey") if image.channels == 1 else feed
+    graph = Graph(_manifest(evidence, head, options))
+    net = Batched(graph, traced, image.name, graph.pixels(feed))
+    for node in traced.nodes:
+        copy_node(net, node)
+    imported = ending.finish(net, outputs, head)
+    return Imported(imported, graph.manifest, ending.reference(run, feed, outputs, head))
+
+
+def _rotates(traced: Trace) -> bool:
+    """Whether a sine is taken after the last learned layer, as an oriented box is decoded."""
+    learned = [node for node in traced.nodes if node.op_type in ("Conv", "Gemm", "MatMul")]
+    body = set(map(id, network.ancestors(traced.nodes, (node.output[0] for node in learned))))
+    return any(node.op_type == "Sin" and id(node) not in body for node in traced.nodes)
+
+
+def _manifest(evidence: Evidence, head: Head, options: ImportOptions) -> Manifest:
+    image, facts, selection, outputs, sample = evidence
+    family = FAMILIES[head.family]
+    defaults = {"confidence": 0.25} if facts.ultralytics else {}
+    if head.faces:
+        defaults = {"confidence": 0.7, "iou": 0.3}
+    if selection:
+        defaults |= selection.thresholds if selection.suppresses else {"iou": 1.0}
+    planes = None
+    if outputs.prototypes:
+        height, width = sample[outputs.prototypes].shape[2:]
+        planes = MaskPlanes(frame="input", width=width, height=height)
+    own = facts.labels or (["face"] if head.faces else None)
+    return options.manifest(
+        family=head.family,
+        labels=labels.choose(options.labels, head.classes, own),
+        width=image.width,
+        height=image.height,
+        resize=family.resize,
+        defaults=family.defaults.model_copy(update=defaults),
+        masks=planes,
+        max_detections=100 if planes else 300,
+    )

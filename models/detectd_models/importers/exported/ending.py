@@ -1,0 +1,74 @@
+"""Ends a copied network with our operators, and reads the source's own outputs the same way."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from detectd_models.graph import FLOAT
+from detectd_models.importers import Reference
+from detectd_models.importers.exported.batching import Batched
+from detectd_models.importers.exported.heads import Head
+from detectd_models.importers.exported.network import Tensors
+from detectd_models.importers.exported.outputs import Outputs, Table
+from detectd_models.normalisation import Normalisation
+from detectd_runtime.operators.box_decode import box_decode
+from detectd_runtime.operators.dense_decode import dense_decode
+
+
+def finish(net: Batched, outputs: Outputs, head: Head) -> onnx.ModelProto:
+    graph, manifest, rows = net.graph, net.graph.manifest, outputs.boxes.rows
+
+    def stored(table: Table) -> str:
+        return net.apart(table.name, table.stored)
+
+    inputs = [stored(outputs.boxes)]
+    if head.priors:
+        priors = head.priors.tensor(manifest.width, manifest.height)
+        inputs = graph.custom("BoxDecode", [*inputs, priors], [(FLOAT, [rows, 4])])
+    if outputs.scores:
+        inputs.append(stored(outputs.scores))
+        if outputs.scores.transposed:
+            inputs[1] = graph.op("Transpose", inputs[1], perm=[0, 2, 1])
+    boxes, scores = graph.custom(
+        "DenseDecode",
+        inputs,
+        [(FLOAT, [rows, 4]), (FLOAT, [rows, head.decoding["classes"]])],
+        channels_first=int(outputs.boxes.transposed),
+        **head.decoding,
+    )
+    found = graph.nms(boxes, scores, background=head.background, renumber=1)
+    if not (manifest.masks and outputs.coefficients and outputs.prototypes):
+        return graph.finish()
+    (masks,) = graph.custom(
+        "PrototypeMasks",
+        [
+            stored(outputs.coefficients),
+            net[outputs.prototypes],
+            *(found.boxes, found.indices, found.counts, "settings"),
+        ],
+        [(FLOAT, [manifest.max_detections, manifest.masks.height, manifest.masks.width])],
+        input_width=manifest.width,
+        input_height=manifest.height,
+        channels_first=int(outputs.coefficients.transposed),
+    )
+    return graph.finish(masks)
+
+
+def reference(
+    run: Callable[[NDArray[Any]], Tensors], feed: Normalisation, outputs: Outputs, head: Head
+) -> Reference:
+    """Return the candidates of the file as it is, one image at a time."""
+
+    def candidates(pixels: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[Any]]:
+        centred = pixels.transpose(2, 0, 1) - feed.offset[0]
+        tensors = run(np.tensordot(feed.mixing[..., 0, 0], centred, 1))
+        tables = [table.read(tensors)[None] for table in outputs[:2] if isinstance(table, Table)]
+        if head.priors:
+            (tables[0],) = box_decode(tables[0], head.priors.tensor(*pixels.shape[1::-1]))
+        boxes, scores = dense_decode(*tables, **head.decoding)
+        return boxes[0], scores[0][:, np.arange(scores.shape[2]) != head.background]
+
+    return lambda batch: [candidates(pixels) for pixels in batch]

@@ -1,0 +1,116 @@
+"""Tells which of an export's tensors hold the boxes, the scores and the masks."""
+
+from collections.abc import Sequence
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectd_models.errors import ModelError
+from detectd_models.importers.exported.facts import refusal
+from detectd_models.importers.exported.network import Input, Tensors
+from detectd_models.importers.exported.selection import Selection
+from detectd_models.importers.exported.tracing import Shape
+
+_STRIDES = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32), (8, 16)]
+_STRIDES += [(4, 8, 16), (8, 16, 32, 64, 128)]
+
+
+class Table(NamedTuple):
+    """A tensor with a row of `columns` numbers for each candidate, perhaps stored transposed."""
+
+    name: str
+    rows: int
+    columns: int
+    transposed: bool = False
+
+    @property
+    def stored(self) -> Shape:
+        return (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+
+    def read(self, tensors: Tensors) -> NDArray[Any]:
+        """Return the first image's [rows, columns]."""
+        values = tensors[self.name].reshape(-1, *self.stored)[0].astype(np.float32)
+        return values.T if self.transposed else values
+
+
+class Outputs(NamedTuple):
+    """Without `scores`, one table holds it all. Mask coefficients end their table's rows."""
+
+    boxes: Table
+    scores: Table | None = None
+    coefficients: Table | None = None
+    prototypes: str | None = None
+
+
+def grid(rows: int, image: Input) -> tuple[Sequence[int], int]:
+    """Return the strides and anchors of a YOLO head with this many rows, or () and 0."""
+    for anchors in (1, 3, 2, 4):
+        for strides in _STRIDES:
+            cells = sum(ceil(image.width / s) * ceil(image.height / s) for s in strides)
+            if rows == anchors * cells:
+                return strides, anchors
+    return (), 0
+
+
+def find_outputs(shapes: dict[str, Shape], image: Input, selection: Selection | None) -> Outputs:
+    maps = [name for name, shape in shapes.items() if _is_prototypes(shape, image)]
+    prototypes = maps[0] if len(maps) == 1 else None
+    if selection:
+        return _selected(shapes, selection, prototypes)
+    tables = {name: shape[1:] for name, shape in shapes.items() if len(shape) == 3 == shape[0] + 2}
+    if len(tables) == 1:
+        ((name, (first, second)),) = tables.items()
+        transposed = bool(grid(second, image)[1]) and not (grid(first, image)[1] and first > second)
+        table = Table(name, *((second, first) if transposed else (first, second)), transposed)
+        if table.columns > 4:
+            return Outputs(table, None, table if prototypes else None, prototypes)
+    if len(tables) == 2 and not prototypes:
+        # With four classes, only the names tell the two apart.
+        names = sorted(tables, key=lambda name: (tables[name][1] != 4, "box" not in name.lower()))
+        boxes, scores = (Table(name, tables[name][0], tables[name][1]) for name in names)
+        named = scores.columns != 4 or "box" in boxes.name.lower()
+        if boxes.columns == 4 and boxes.rows == scores.rows and named:
+            return Outputs(boxes, scores)
+    if all(len(shape) < 3 or prod(shape[2:]) == 1 for shape in shapes.values()):
+        raise refusal("classify")
+    if all(len(shape) == 5 for shape in shapes.values()):
+        raise ModelError("it holds raw YOLO grids without their anchors; export it with --grid")
+    raise ModelError(f"its outputs are not those of a detector that detectd knows: {_list(shapes)}")
+
+
+def _selected(shapes: dict[str, Shape], selection: Selection, prototypes: str | None) -> Outputs:
+    others = [name for name in selection.inputs if name not in (*selection.scores, prototypes)]
+    others.sort(key=lambda name: prod(shapes[name]))
+    if len(selection.scores) == 1 and len(others) == 1 + bool(prototypes):
+        rows = prod(shapes[others[0]]) // 4
+        tables = [
+            Table(name, rows, prod(shapes[name]) // rows, len(shapes[name]) == 3 and transposed)
+            for name, transposed in (
+                (others[0], False),
+                (selection.scores[0], selection.classes_first),
+                (others[-1], False),
+            )
+        ]
+        scores = tables[1]
+        if shapes[scores.name][-2:] == (scores.columns, rows) != (rows, scores.columns):
+            scores = scores._replace(transposed=True)
+        if shapes[others[0]][-1] == 4 and all(
+            prod(shapes[t.name]) == prod(t.stored) for t in tables
+        ):
+            return Outputs(tables[0], scores, tables[2] if prototypes else None, prototypes)
+    read = _list({name: shapes[name] for name in selection.inputs})
+    raise ModelError(
+        f"its NMS or top-K reads more than boxes and scores, or is a pose or oriented-box model's"
+        f" ({read}); export a detector without that step"
+    )
+
+
+def _is_prototypes(shape: Shape, image: Input) -> bool:
+    scale = image.height // max(shape[2], 1) if len(shape) == 4 else 0
+    return scale > 0 and (shape[2] * scale, shape[3] * scale) == (image.height, image.width)
+
+
+def _list(shapes: dict[str, Shape]) -> str:
+    return ", ".join(f"{name!r} {list(shape)}" for name, shape in shapes.items())

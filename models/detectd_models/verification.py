@@ -1,0 +1,119 @@
+"""Holds an imported graph against its source before it is stored."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detectd_models.errors import ModelError
+from detectd_models.importers import Imported
+from detectd_runtime.interpreter import Interpreter, Tensors
+from detectd_runtime.manifest import Manifest
+
+IMAGES = 2
+COMPARED = 10
+
+Candidates = tuple[NDArray[Any], NDArray[Any]]
+
+
+def verify(imported: Imported) -> None:
+    """Refuse a graph whose best detections, in a batch, are not the source's for each image.
+
+    Where the source cannot run, the graph on one image at a time stands in for it.
+    """
+    manifest = imported.manifest
+    pixels = scenes(IMAGES, manifest.width, manifest.height)
+    try:
+        interpreter = Interpreter(imported.model)
+        if imported.reference:
+            expected, other = imported.reference(pixels), "the source"
+        else:
+            expected = [_alone(interpreter, manifest, image) for image in pixels]
+            other = "the image alone"
+        floors = [_floor(scores) for _, scores in expected]
+        found = interpreter.run(_feeds(manifest, pixels, floors))
+    except ModelError:
+        raise
+    except Exception as error:  # Those of ONNX Runtime and OpenCV share no narrower class.
+        raise ModelError(f"The model does not run: {' '.join(str(error).split())}") from error
+    for index, candidates in enumerate(expected):
+        if difference := _difference(_detections(found, index), *candidates):
+            raise ModelError(
+                f"The imported model was not added, since on a test image in a batch it differs"
+                f" from {other}: {difference}"
+            )
+
+
+def scenes(count: int, width: int, height: int) -> NDArray[np.uint8]:
+    """Return different RGB pictures of shaded discs. They have no flat parts, where scores tie."""
+    random = np.random.default_rng(0)
+    pictures = random.integers(96, 128, (count, height, width, 3), np.uint8)
+    y, x = np.ogrid[:height, :width]
+    for picture in pictures:
+        for radius in np.geomspace(0.5, 0.05, 12) * min(width, height):
+            centre = random.random(2) * (width, height)
+            inside = np.hypot(x - centre[0], y - centre[1]) < radius
+            picture[inside] = picture[inside] // 3 + random.integers(0, 170, 3, np.uint8)
+    return pictures
+
+
+def _feeds(manifest: Manifest, pixels: NDArray[np.uint8], floors: list[float]) -> Tensors:
+    def each(*row: int) -> NDArray[np.int32]:
+        return np.tile(np.array(row, np.int32), (len(pixels), 1))
+
+    return {
+        "pixels": pixels,
+        "thresholds": np.array([(floor, manifest.defaults.iou) for floor in floors], np.float32),
+        "settings": each(manifest.max_detections, 0, 1, 0),
+        "class_filter": each(*[-1] * manifest.filter_words),
+        "placement": each(0, 0, manifest.width, manifest.height),
+    }
+
+
+def _detections(found: Tensors, index: int) -> list[tuple[NDArray[Any], float, int]]:
+    columns = [found[name][index] for name in ("boxes", "scores", "classes")]
+    return list(zip(*columns, strict=True))[: found["count"][index, 0]]
+
+
+def _alone(interpreter: Interpreter, manifest: Manifest, image: NDArray[np.uint8]) -> Candidates:
+    detections = _detections(interpreter.run(_feeds(manifest, image[None], [0])), 0)
+    boxes = np.zeros((len(detections), 4))
+    scores = np.zeros((len(detections), len(manifest.labels)))
+    for row, (box, score, label) in enumerate(detections):
+        boxes[row], scores[row, label] = box, score
+    return boxes, scores
+
+
+def _floor(scores: NDArray[Any]) -> float:
+    """Return a confidence that a few dozen candidates pass, however low all of them score."""
+    if np.isnan(scores).any():
+        raise ModelError("The model's scores are not numbers, so its weights are damaged")
+    positive = scores[scores > 0]
+    rank = max(len(positive) - 5 * COMPARED, 0)
+    return float(np.partition(positive, rank)[rank]) * 0.95 if len(positive) else 1.0
+
+
+def _difference(
+    detections: list[tuple[NDArray[Any], float, int]], boxes: NDArray[Any], scores: NDArray[Any]
+) -> str | None:
+    # NMS drops boxes that are not finite, as a size's exponential can make them.
+    finite = np.isfinite(boxes).all(-1)
+    scores = np.where(finite if boxes.ndim == 3 else finite[:, None], scores, 0)
+    ours, theirs = detections[0][1] if detections else 0, scores.max(initial=0)
+    if not _close(ours, theirs):
+        return f"its best score is {ours:.4g}, not {theirs:.4g}"
+    strays = []
+    for box, score, label in detections[:COMPARED]:
+        rows = _close(scores[:, label], score)
+        near = boxes[rows, label] if boxes.ndim == 3 else boxes[rows]
+        if not (np.abs(near - box) <= 1 + 0.005 * np.abs(box).max()).all(1).any():
+            strays.append(f"class {label} at {np.rint(box).tolist()}, scoring {score:.4g}")
+    # Rounding can change which proposals a network keeps inside it, and so an odd detection.
+    if len(strays) > len(detections[:COMPARED]) // 5:
+        return f"only it finds {strays[0]}"
+    return None
+
+
+def _close(score: Any, other: Any) -> Any:
+    """Loose enough for a source that computes in FP16."""
+    return np.abs(score - other) <= np.minimum(0.01, 1e-6 + 0.04 * other)
