@@ -1,4 +1,5 @@
 # A library of its own, so that the one Triton preloads does not need nvJPEG.
+find_package(CUDAToolkit REQUIRED)
 find_path(NVJPEG_INCLUDE nvjpeg.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 find_library(NVJPEG_LIBRARY
   NAMES nvjpeg libnvjpeg.so.${CUDAToolkit_VERSION_MAJOR}
@@ -15,7 +16,5 @@ target_include_directories(detectd_images PRIVATE ${NVJPEG_INCLUDE})
 target_link_libraries(detectd_images PRIVATE CUDA::cudart_static ${NVJPEG_LIBRARY})
 set_target_properties(detectd_images PROPERTIES
   CXX_VISIBILITY_PRESET hidden
-  CUDA_VISIBILITY_PRESET hidden
-  INSTALL_RPATH_USE_LINK_PATH ON
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  CUDA_VISIBILITY_PRESET hidden)
 install(TARGETS detectd_images DESTINATION .)

@@ -1,13 +1,16 @@
 """Turns a graph into a TensorRT plan, on TensorRT 8.6, 10 and 11."""
 
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 import tensorrt
+from filelock import FileLock
 
-from detectd_runtime import precision
+from detectd_runtime import files, precision
 from detectd_runtime.gpu import cuda, trt
-from detectd_runtime.manifest import Precision
+from detectd_runtime.manifest import Manifest, Precision
 
 _SIGNS_OF_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "oom error")
 
@@ -17,14 +20,14 @@ class Recipe(NamedTuple):
     max_batch: int
     optimization_level: int
 
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Recipe":
+        level = int(os.environ.get("DETECTD_OPTIMIZATION_LEVEL", "1"))
+        return cls(manifest.precision, manifest.max_batch, level)
 
-class Built(NamedTuple):
-    plan: bytes
-    timings: bytes
 
-
-def build(model: onnx.ModelProto, recipe: Recipe, timings: bytes = b"") -> Built:
-    """Build a plan for batches of 1 to `recipe.max_batch`, reusing and extending `timings`."""
+def build(model: onnx.ModelProto, recipe: Recipe, timings: Path | None = None) -> bytes:
+    """Return a plan for batches of 1 to `recipe.max_batch`, using and adding to a timing cache."""
     logger = trt.logger()
     logger.drain()
     builder = tensorrt.Builder(logger)
@@ -55,7 +58,7 @@ def build(model: onnx.ModelProto, recipe: Recipe, timings: bytes = b"") -> Built
     for tensor in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(tensor.name, *((size, *tuple(tensor.shape)[1:]) for size in batches))
     config.add_optimization_profile(profile)
-    cache = config.create_timing_cache(timings)
+    cache = config.create_timing_cache(_read(timings))
     config.set_timing_cache(cache, False)
 
     plan = builder.build_serialized_network(network, config)
@@ -65,7 +68,15 @@ def build(model: onnx.ModelProto, recipe: Recipe, timings: bytes = b"") -> Built
         if any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_NO_MEMORY):
             raise cuda.OutOfMemoryError(message)
         raise trt.EngineError(message)
-    return Built(bytes(plan), bytes(cache.serialize()))
+    if timings:
+        with FileLock(timings.with_suffix(".lock")):  # Other builds may have added to it meanwhile.
+            cache.combine(config.create_timing_cache(_read(timings)), False)
+            files.replace(timings, bytes(cache.serialize()))
+    return bytes(plan)
+
+
+def _read(timings: Path | None) -> bytes:
+    return timings.read_bytes() if timings and timings.is_file() else b""
 
 
 def _allow_fp16_in_trunk(model: onnx.ModelProto, network: Any, config: Any) -> None:

@@ -1,7 +1,6 @@
 """The cache of built engines. A plan is built on first use, and again when its key changes."""
 
 import hashlib
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -37,8 +36,7 @@ def ensure(folder: Path, gpu: int = 0) -> Plan:
     """Return the plan of a model's version folder for a GPU, which this makes current."""
     cuda.use(gpu)
     manifest = Manifest.read(folder)
-    level = int(os.environ.get("DETECTD_OPTIMIZATION_LEVEL", "1"))
-    recipe = builder.Recipe(manifest.precision, manifest.max_batch, level)
+    recipe = builder.Recipe.of(manifest)
     platform = _digest(f"{tuple(cuda.gpus()[gpu])} {tensorrt.__version__}".encode())
     sources = (folder / "graph.onnx", libraries.plugins())
     key = _digest(str(tuple(recipe)).encode(), *(path.read_bytes() for path in sources))
@@ -69,11 +67,9 @@ def _build(
         try:
             task = f"{name}: building its {recipe.precision} engine, batches to {recipe.max_batch}"
             with _showing_progress(task):
-                known = timings.read_bytes() if timings.is_file() else b""
-                built = builder.build(model, recipe, known)
-            files.replace(timings, built.timings)
-            if _agrees_with_cpu(folder, manifest, built.plan):
-                return built.plan, recipe.precision
+                plan = builder.build(model, recipe, timings)
+            if _agrees_with_cpu(folder, manifest, plan):
+                return plan, recipe.precision
         except cuda.OutOfMemoryError as error:
             if recipe.max_batch == 1:
                 raise EngineError(f"{name} does not fit in the GPU's memory: {error}") from None

@@ -1,0 +1,1 @@
+"""detectd beside two other Triton deployments, from upload to JSON."""

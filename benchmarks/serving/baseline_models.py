@@ -1,0 +1,127 @@
+"""The baselines' engines: detectd's own network with other ends, for Triton's TensorRT backend."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from detectd_models.graph import FLOAT, INT32, Graph
+from detectd_models.repository import Entry
+from detectd_runtime.operators import DOMAIN
+
+KEPT = 100
+
+
+def store(kind: str, entry: Entry, repository: Path, timings: Path) -> None:
+    """Write baseline A or B of a model as a `tensorrt_plan`, with what its gateway must know."""
+    folder = repository / f"{kind}-{entry.name}"
+    if (folder / "config.pbtxt").is_file():
+        return
+    import tensorrt
+
+    from detectd_runtime.gpu import builder, trt
+
+    tensorrt.init_libnvinfer_plugins(trt.logger(), "")
+    model, facts = graph(kind, entry)
+    (folder / "1").mkdir(parents=True, exist_ok=True)
+    plan = builder.build(model, builder.Recipe.of(entry.manifest), timings)
+    (folder / "1" / "model.plan").write_bytes(plan)
+    (folder / "facts.json").write_text(json.dumps(facts))
+    (folder / "config.pbtxt").write_text(
+        f'platform: "tensorrt_plan"\nmax_batch_size: {entry.manifest.max_batch}\n'
+        "dynamic_batching {}\ninstance_group [{count: 2, kind: KIND_GPU}]\n"
+    )
+
+
+def graph(kind: str, entry: Entry) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """A takes FP32 and gives raw heads. B takes UINT8 and ends in `EfficientNMS_TRT`."""
+    model, manifest = onnx.load(entry.folder / "graph.onnx"), entry.manifest
+    ours = {node.op_type: node for node in model.graph.node if node.domain == DOMAIN}
+    nodes = [node for node in model.graph.node if node.domain != DOMAIN]
+    if decode := ours.get("DetectdYoloDecode"):
+        heads = list(decode.input)
+        head = {item.name: helper.get_attribute_value(item) for item in decode.attribute}
+        head = {name: head[name] for name in ("anchors", "scale_x_y", "classes")}
+    else:
+        heads, head = list(ours["DetectdPrototypeMasks"].input[:2]), None
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+    shapes = {v.name: [axis.dim_value for axis in v.type.tensor_type.shape.dim] for v in inferred}
+
+    added = Graph(manifest)
+    if kind == "A":
+        cast, transpose = (
+            next(n for n in nodes if n.op_type == op) for op in ("Cast", "Transpose")
+        )
+        nodes.remove(cast)
+        transpose.CopyFrom(helper.make_node("Identity", ["images"], transpose.output))
+        inputs = [_declare("images", FLOAT, [3, manifest.height, manifest.width])]
+        outputs = [_declare(f"head{i}", FLOAT, shapes[name][1:]) for i, name in enumerate(heads)]
+        for name, output in zip(heads, outputs, strict=True):
+            added.nodes.append(helper.make_node("Identity", [name], [output.name]))
+    else:
+        assert head
+        inputs = [value for value in model.graph.input if value.name == "pixels"]
+        outputs = _efficient_nms(
+            added, *_decode(added, {name: shapes[name] for name in heads}, head)
+        )
+
+    weights = [*model.graph.initializer, *added.initializers]
+    result = helper.make_model(
+        helper.make_graph([*nodes, *added.nodes], kind, inputs, outputs, weights),
+        opset_imports=[item for item in model.opset_import if item.domain != DOMAIN],
+        ir_version=model.ir_version,
+    )
+    return result, {"manifest": manifest.model_dump(), "head": head}
+
+
+def _decode(graph: Graph, shapes: dict[str, list[int]], head: dict[str, Any]) -> tuple[str, str]:
+    """Darknet's decoding in standard operators, giving centre-size boxes and scores."""
+    size = np.array([graph.manifest.width, graph.manifest.height])
+    anchors = np.reshape(head["anchors"], (len(shapes), -1, 2)).astype(float)
+    scales = np.broadcast_to(head["scale_x_y"], len(shapes))
+    depth, boxes, scores = 5 + head["classes"], [], []
+    for (name, (_, _, rows, columns)), own, scale in zip(
+        shapes.items(), anchors, scales, strict=True
+    ):
+        split = graph.op("Reshape", name, [0, len(own), depth, rows * columns])
+        raw = graph.op("Reshape", graph.op("Transpose", split, perm=[0, 1, 3, 2]), [0, -1, depth])
+        active = graph.op("Sigmoid", raw)
+        stride = size / (columns, rows)
+        cells = np.tile(np.indices((rows, columns))[::-1].reshape(2, -1).T, (1, len(own), 1))
+        shift = graph.op("Mul", graph.slice(active, 2, 0, 2), (scale * stride)[None, None])
+        centres = graph.op("Add", shift, (cells + 0.5 - scale / 2) * stride)
+        growth = graph.op("Exp", graph.slice(raw, 2, 2, 4))
+        sizes = graph.op("Mul", growth, own.repeat(rows * columns, 0)[None])
+        boxes.append(graph.op("Concat", centres, sizes, axis=2))
+        objectness, classes = graph.slice(active, 2, 4, 5), graph.slice(active, 2, 5, depth)
+        scores.append(graph.op("Mul", objectness, classes))
+    return graph.op("Concat", *boxes, axis=1), graph.op("Concat", *scores, axis=1)
+
+
+def _efficient_nms(graph: Graph, boxes: str, scores: str) -> list[onnx.ValueInfoProto]:
+    outputs = [
+        _declare("count", INT32, [1]),
+        _declare("boxes", FLOAT, [KEPT, 4]),
+        _declare("scores", FLOAT, [KEPT]),
+        _declare("classes", INT32, [KEPT]),
+    ]
+    node = helper.make_node(
+        "EfficientNMS_TRT",
+        [boxes, scores],
+        [output.name for output in outputs],
+        score_threshold=graph.manifest.defaults.confidence,
+        iou_threshold=graph.manifest.defaults.iou,
+        max_output_boxes=KEPT,
+        background_class=-1,
+        score_activation=0,
+        box_coding=1,
+    )
+    graph.nodes.append(node)
+    return outputs
+
+
+def _declare(name: str, kind: int, shape: list[int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, ["batch", *shape])

@@ -1,0 +1,130 @@
+"""The measurements, and the ratios that are drawn from them."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.serving import agreement, ceilings, systems
+from benchmarks.serving.material import SEG, SPP, TINY, Material
+from benchmarks.serving.systems import Doors, pinned
+from detectd.load.measure import measure
+from detectd.load.report import Report
+
+Start = Callable[[int], AbstractContextManager[Doors]]
+
+
+class Benchmark:
+    """The load generator has the last quarter of the cores, and the system under test the rest."""
+
+    def __init__(self, material: Material, backend: Path, seconds: float, repeats: int) -> None:
+        self.material, self.backend = material, backend
+        self.seconds, self.repeats = seconds, repeats
+        cores = sorted(os.sched_getaffinity(0))
+        split = len(cores) * 3 // 4
+        self.server, self.generator = cores[:split], cores[split:]
+        self.runs: dict[str, list[Report]] = {}
+        self.facts: dict[str, Any] = {}
+        self._references: dict[str, list[list[agreement.Detection]]] = {}
+
+    def tiny(self) -> None:
+        coco, full_hd = self.material.coco, self.material.full_hd
+        self.facts["engine, tiny"] = ceilings.engine(self.material.model(TINY), coco)
+        self.facts["nvJPEG, COCO"] = ceilings.nvjpeg(coco)
+        self.facts["nvJPEG, 1080p"] = ceilings.nvjpeg(full_hd)
+        with self._best("detectd", TINY, self.server) as (http, grpc):
+            peak = median(run.throughput for run in self._record("detectd, REST", http))
+            self._record("detectd, 1080p", http, full_hd)
+            self._record("detectd, batch route", http, model=TINY, batch=32, concurrency=32)
+            self._record("detectd, stream", grpc, stream=True, pipeline=16, concurrency=512)
+            self._record("detectd, one at a time", http, concurrency=1)
+            self._record("detectd, open loop", http, rate=0.7 * peak)
+            self.facts["AP under load"] = self._accuracy_under_load(http, 0.7 * peak)
+            self.runs["sweep"] = [
+                self._load(http, coco, rate=share * peak, duration=self.seconds / 2)
+                for share in (0.1, 0.3, 0.5, 0.7, 0.85)
+            ]
+        with self._best("A", TINY, self.server) as (http, _):
+            self._record("A, REST", http)
+        with self._best("B", TINY, self.server) as (http, _):
+            self._record("B, REST", http)
+            self._record("B, 1080p", http, full_hd)
+            self._record("B, one at a time", http, concurrency=1)
+
+    def four_cores(self) -> None:
+        for system in ("detectd", "B"):
+            with self._best(system, TINY, self.server[:4], hardware=False) as (http, _):
+                self._record(f"{system}, four cores", http)
+
+    def masks(self) -> None:
+        for system in ("detectd", "A"):
+            with self._best(system, SEG, self.server, options={"masks": "rle"}) as (http, _):
+                self._record(f"{system}, masks", http, options={"masks": "rle"})
+
+    def large(self) -> None:
+        self.facts["engine, SPP"] = ceilings.engine(self.material.model(SPP), self.material.coco)
+        start = partial(systems.detectd, self.material, SPP, hardware=True)
+        with self._started(start, self.server, len(self.server) // 3) as (http, _):
+            found = agreement.collect(http, self.material.coco[:30])
+            self.facts["detections an image, SPP"] = sum(map(len, found)) / len(found)
+            self._record("detectd, SPP", http)
+
+    @contextmanager
+    def _best(
+        self, system: str, model: str, cores: Sequence[int], hardware: bool = True, **load: Any
+    ) -> Iterator[Doors]:
+        """Run a system with its best number of workers, once it is known to agree with detectd."""
+        start: Start = partial(systems.baseline, self.material, system, model, backend=self.backend)
+        counts = [len(cores) * 2 // 3, len(cores) * 3 // 2, len(cores)]
+        if system == "detectd":
+            start = partial(systems.detectd, self.material, model, hardware=hardware)
+            counts = [len(cores) // 2, len(cores) * 3 // 4]
+        title = f"{system}, {model}, {len(cores)} cores"
+        trials = self.facts[f"workers: {title}"] = {}
+        for count in counts:
+            with self._started(start, cores, count) as doors:
+                found = agreement.collect(doors.http, self.material.coco[:30])
+                reference = self._references.setdefault(model, found)
+                self.facts[f"agreement: {title}"] = agreement.share(reference, found)
+                trials[count] = self._load(doors.http, self.material.coco, **load).throughput
+                print(f"{title}, {count} workers: {trials[count]:,.0f}/s", file=sys.stderr)
+                if count == counts[-1] == max(trials, key=trials.__getitem__):
+                    yield doors
+                    return
+        with self._started(start, cores, max(trials, key=trials.__getitem__)) as doors:
+            self._load(doors.http, self.material.coco, duration=0.5, **load)
+            yield doors
+
+    @contextmanager
+    def _started(self, start: Start, cores: Sequence[int], workers: int) -> Iterator[Doors]:
+        with pinned(cores), start(workers) as doors, pinned(self.generator):
+            yield doors
+
+    def _load(self, url: str, files: Sequence[bytes], **load: Any) -> Report:
+        usual = {"concurrency": 192, "duration": self.seconds, "warmup": self.seconds / 3}
+        return measure(files, url, processes=len(self.generator), **usual | load)
+
+    def _record(
+        self, name: str, url: str, files: Sequence[bytes] = (), **load: Any
+    ) -> list[Report]:
+        files = files or self.material.coco
+        runs = self.runs[name] = [self._load(url, files, **load) for _ in range(self.repeats)]
+        for run in runs:
+            notes = (run.latency_ms, run.errors, *run.warnings)
+            print(f"{name}: {run.throughput:,.0f}/s", *notes, file=sys.stderr)
+        return runs
+
+    def _accuracy_under_load(self, url: str, rate: float) -> float:
+        coco = self.material.data / "coco"
+        command = [sys.executable, "-m", "detectd", "eval", "--json", "--url", url]
+        command += [str(coco / "instances.json"), str(coco / "images")]
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._load, url, self.material.coco, rate=rate, duration=4, warmup=0)
+            return float(json.loads(subprocess.check_output(command))["box"]["AP"])

@@ -1,0 +1,102 @@
+"""The GPU runner and the engine cache, against the CPU runner."""
+
+import numpy as np
+import pytest
+
+from detectd_runtime.cpu_runner import CpuRunner
+from detectd_runtime.wire import Options, Status, unpack_found
+from tests.runtime import jpegs, toy
+from tests.runtime.batches import batch_of, jpeg_item, pixel_item
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def engines(tmp_path_factory):
+    from detectd_runtime import libraries
+    from detectd_runtime.gpu import engines
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DETECTD_PLUGINS", str(libraries.folder()))
+        patch.setenv("DETECTD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DETECTD_OPTIMIZATION_LEVEL", "0")
+        yield engines
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["boxes", "masks"])
+def runners(request, engines, tmp_path_factory):
+    from detectd_runtime.gpu.runner import GpuRunner
+
+    entry = toy.stored(tmp_path_factory.mktemp("toy"), masks=request.param)
+    gpu = GpuRunner(engines.ensure(entry.folder).path.read_bytes(), entry.manifest)
+    return entry.manifest, gpu, CpuRunner(entry.folder, entry.manifest)
+
+
+def run(runner, manifest, items):
+    (reply,) = runner.run(batch_of(manifest, items)).pack([len(items)])
+    return unpack_found(manifest, items, reply)
+
+
+@pytest.mark.parametrize("count", [1, 3, 32, 75])
+def test_each_image_gets_its_own_detections(runners, count):
+    manifest, gpu, cpu = runners
+    items = []
+    for i in range(count):
+        confidence = 1 if i % 7 == 1 else 0.3 + 0.1 * (i % 4)
+        classes = frozenset({1, 5, 33, 39}) if i % 5 == 4 else None
+        options = Options(confidence, 0.5 + 0.1 * (i % 5), 1 + i % 6, i % 2, i % 3, i % 4 < 3)
+        picture = jpegs.picture(i, 40 + i, 90 - i)
+        items.append(pixel_item(manifest, picture, options._replace(classes=classes)))
+    if count > 3:
+        items[9] = items[9]._replace(data=b"")
+    expected = run(cpu, manifest, items)
+    assert sum(len(found.detections) for found in expected) >= count
+    for ours, theirs in zip(run(gpu, manifest, items), expected, strict=True):
+        assert ours.status == theirs.status
+        np.testing.assert_allclose(ours.detections, theirs.detections, atol=1e-2)
+        for mask, reference in zip(ours.masks, theirs.masks, strict=True):
+            np.testing.assert_allclose(mask, reference, rtol=1e-2, atol=5e-2)
+
+
+def test_a_damaged_jpeg_gets_no_boxes_and_spares_its_batch(runners):
+    manifest, gpu, _ = runners
+    file = jpegs.encode(jpegs.picture(0, 333, 251))
+    good = jpeg_item(manifest, file, 333, 251)
+    bad = [good._replace(data=short) for short in jpegs.shortened(file)]
+    (alone,) = run(gpu, manifest, [good])
+    first, *damaged, last = run(gpu, manifest, [good, *bad, good])
+    assert {(found.status, len(found.detections)) for found in damaged} == {(Status.SEND_PIXELS, 0)}
+    assert len(alone.detections) > 0 or not gpu.decodes_jpeg
+    for found in (first, last):
+        np.testing.assert_allclose(found.detections, alone.detections, atol=1e-2)
+
+
+def test_an_engine_is_built_once(engines, tmp_path, capsys):
+    folder = toy.stored(tmp_path, precision="fp16", max_batch=2).folder
+    plan = engines.ensure(folder)
+    assert plan.precision == "fp16"
+    assert "building its fp16 engine" in capsys.readouterr().err
+    assert engines.ensure(folder) == plan
+    assert capsys.readouterr().err == ""
+
+
+def test_a_model_that_overflows_fp16_runs_in_fp32(engines, tmp_path, capsys):
+    folder = toy.stored(tmp_path, precision="fp16", max_batch=16, side=256, gain=1e7).folder
+    assert engines.ensure(folder).precision == "fp32"
+    assert "using FP32" in capsys.readouterr().err
+
+
+def test_a_build_that_runs_out_of_memory_halves_its_batch(engines, tmp_path, capsys):
+    """It fills the GPU, so run it alone."""
+    from cuda.bindings import driver
+
+    from detectd_runtime.gpu import cuda
+    from detectd_runtime.gpu.engine import Engine
+
+    cuda.use()
+    free, _ = cuda.check(driver.cuMemGetInfo())
+    ballast = cuda.DeviceBuffer(free - (4 << 30))
+    plan = engines.ensure(toy.stored(tmp_path, side=1024, max_batch=256).folder)
+    del ballast
+    assert "halving the batch to 128" in capsys.readouterr().err
+    assert Engine(plan.path.read_bytes(), cuda.Stream(), [1]).max_batch <= 128

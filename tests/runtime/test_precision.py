@@ -1,0 +1,28 @@
+import numpy as np
+import onnx
+import pytest
+
+from detectd_runtime import host
+from detectd_runtime.interpreter import Interpreter
+from detectd_runtime.precision import to_fp16
+from detectd_runtime.probe import probe
+from tests.runtime.toy import toy
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_the_trunk_is_halved_and_boxes_are_not(masks):
+    model, manifest = toy(masks=masks)
+    halved = to_fp16(model)
+    onnx.checker.check_model(halved, full_check=True)
+    graph = onnx.shape_inference.infer_shapes(halved).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    kinds = {(node.op_type, types.get(node.output[0])) for node in graph.node}
+    assert {op for op, kind in kinds if kind == onnx.TensorProto.FLOAT16} >= {"Conv", "Relu"}
+    assert {kind for op, kind in kinds if op in ("Sigmoid", "Add")} == {onnx.TensorProto.FLOAT}
+    assert ("Conv", onnx.TensorProto.FLOAT) not in kinds
+
+    image = probe(manifest)
+    feeds = host.feeds(manifest, image.buffers[0], image.rows)
+    exact, rounded = (Interpreter(each).run(feeds) for each in (model, halved))
+    assert exact["count"] == rounded["count"] == 20
+    np.testing.assert_allclose(rounded["scores"], exact["scores"], atol=2e-3)

@@ -1,0 +1,51 @@
+"""A detector small enough to build an engine from in seconds."""
+
+import numpy as np
+
+from detectd_models.graph import FLOAT, Graph
+from detectd_models.normalisation import Normalisation
+from detectd_models.repository import Repository
+from detectd_runtime.manifest import Manifest, MaskPlanes
+
+CLASSES, COEFFICIENTS = 40, 8
+
+
+def toy(gain=1.0, side=64, masks=False, **fields):
+    """Return a graph and manifest. `gain` scales a hidden layer, and the next one undoes it."""
+    planes = MaskPlanes(frame="input", width=side // 8, height=side // 8) if masks else None
+    labels = tuple(map(str, range(CLASSES)))
+    fields = {"max_detections": 20, "precision": "fp32", "masks": planes} | fields
+    manifest = Manifest(
+        family="toy", labels=labels, width=side, height=side, resize="letterbox", **fields
+    )
+    graph, random, cells = Graph(manifest), np.random.default_rng(0), (side // 8) ** 2
+
+    def head(channels, scale=1.0):
+        weights = random.normal(0, scale / gain, (channels, 16, 1, 1))
+        return graph.op("Conv", hidden, weights)
+
+    def rows(tensor):
+        return graph.op("Transpose", graph.op("Reshape", tensor, [0, -1, cells]), perm=[0, 2, 1])
+
+    image = graph.pixels(Normalisation(std=(1, 1, 1)))
+    weights = random.normal(0, gain / 4000, (16, 3, 8, 8))
+    hidden = graph.op("Relu", graph.op("Conv", image, weights, strides=[8, 8]))
+    corners = graph.op("Mul", graph.op("Sigmoid", rows(head(4))), side / 2)
+    boxes = graph.op("Add", corners, np.array([0, 0, side / 2, side / 2]))
+    found = graph.nms(boxes, graph.op("Sigmoid", rows(head(CLASSES, 0.5))))
+    if not masks:
+        return graph.finish(), manifest
+    inputs = [rows(head(COEFFICIENTS)), head(COEFFICIENTS), found.boxes, found.indices]
+    (logits,) = graph.custom(
+        "PrototypeMasks",
+        [*inputs, found.counts, "settings"],
+        [(FLOAT, [manifest.max_detections, planes.height, planes.width])],
+        input_width=side,
+        input_height=side,
+    )
+    return graph.finish(logits), manifest
+
+
+def stored(folder, **options):
+    """Store a toy in a repository, and return its entry."""
+    return Repository(folder / "models").add("toy", *toy(**options), fingerprint=str(options))
