@@ -1,0 +1,49 @@
+"""The client of a detectd server.
+
+with detectd.Client("http://127.0.0.1:8080") as client:
+    for found in client.detect("photo.jpg"):
+        print(found.label, found.score, found.box)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from detectd.errors import (
+    DeadlineError,
+    DetectdError,
+    InvalidRequestError,
+    NotFoundError,
+    TooLargeError,
+    UnauthorizedError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from detectd.async_client import AsyncClient
+    from detectd.client import Client
+    from detectd.detections import Detections
+else:
+    # These bring NumPy, httpx and pydantic, which `detectd --help` should not wait for.
+    _MODULES = {"AsyncClient": "async_client", "Client": "client", "Detections": "detections"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'detectd' has no attribute {name!r}")
+        return getattr(import_module(f"detectd.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "DeadlineError",
+    "DetectdError",
+    "Detections",
+    "InvalidRequestError",
+    "NotFoundError",
+    "TooLargeError",
+    "UnauthorizedError",
+    "UnavailableError",
+]

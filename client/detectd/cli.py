@@ -15,6 +15,7 @@ CLIENT = {
 }
 SERVER = {
     "serve": "Serve models over REST and gRPC.",
+    "triton": "Run Triton alone, for gateways that use --triton.",
     "add": "Import a model into the repository.",
     "list": "List the repository's models.",
     "remove": "Remove a model from the repository.",
@@ -25,8 +26,7 @@ SERVER = {
     "doctor": "Check this machine, and say how to mend what is wrong.",
 }
 
-# The extra that brings a package, for the commands of the client.
-EXTRAS = {"pycocotools": "eval", "cv2": "video"}
+EXTRAS = {"eval": "eval", **dict.fromkeys(SERVER, "server")}
 
 
 class Commands(click.Group):
@@ -51,7 +51,7 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except ModuleNotFoundError as error:
             name, package = ctx.meta[GROUP], (error.name or "").partition(".")[0]
-            extra = EXTRAS.get(package) if name in CLIENT else "server"
+            extra = EXTRAS.get(name)
             if extra is None or package.startswith("detectd"):
                 raise
             raise click.ClickException(

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 MaskSize = Annotated[tuple[PositiveInt, PositiveInt], Field(description="Height, then width.")]
@@ -122,3 +122,9 @@ class ModelList(Reply):
     """Every served model."""
 
     models: list[Model]
+
+
+def first_fault(error: ValidationError) -> str:
+    """Say in one line where the first invalid value is, and what is wrong with it."""
+    fault = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))

@@ -1,0 +1,60 @@
+"""The forms in which a caller can give an image."""
+
+import io
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from detectd.errors import InvalidRequestError
+
+File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Picture: TypeAlias = File | Image.Image | NDArray[np.uint8]
+
+
+def encode(image: Picture) -> bytes:
+    """Return the bytes to upload. A file goes as it is, and pixels go without loss."""
+    if isinstance(image, str | os.PathLike):
+        return Path(image).read_bytes()
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    file = io.BytesIO()
+    upright(image).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def encode_or_error(image: Picture) -> bytes | InvalidRequestError:
+    """Like `encode`, for one image among many: its failure must not end the rest."""
+    try:
+        return encode(image)
+    except OSError as error:
+        return InvalidRequestError(error.strerror or str(error))
+    except InvalidRequestError as error:
+        return error
+
+
+def upright(image: Picture) -> Image.Image:
+    """Return an RGB copy of the image, turned as its EXIF orientation says."""
+    if isinstance(image, str | os.PathLike | bytes | bytearray | memoryview):
+        image = Image.open(io.BytesIO(encode(image)))
+    elif not isinstance(image, Image.Image):
+        image = _from_array(np.asarray(image))
+    turned = ImageOps.exif_transpose(image)
+    if turned.mode.startswith("I;16"):
+        # Pillow would clip these at 255.
+        turned = Image.fromarray((np.asarray(turned) >> 8).astype(np.uint8))
+    turned.info.pop("transparency", None)
+    return turned.convert("RGB")
+
+
+def _from_array(pixels: NDArray[np.uint8]) -> Image.Image:
+    shaped = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,)) and pixels.size
+    if pixels.dtype != np.uint8 or not shaped:
+        raise InvalidRequestError(
+            "an array must be uint8 and shaped (height, width) or (height, width, channels), with "
+            f"grey, RGB or RGBA channels; this one is {pixels.dtype} {pixels.shape}"
+        )
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -1,0 +1,58 @@
+"""What a worker process is told, and what it reports."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from detectd.transports import Address
+
+
+@dataclass(frozen=True)
+class Job:
+    address: Address
+    metadata: tuple[tuple[str, str], ...]
+    requests: Sequence[bytes]
+    images_per_request: int
+    stream: bool
+    pipeline: int  # Requests in flight on one connection.
+    concurrency: int  # For a closed loop.
+    rate: float | None  # For an open one.
+    phase: float  # Seconds to wait before the first request, so that processes take turns.
+    warmup: float
+    duration: float
+    timeout: float
+
+
+@dataclass
+class Tally:
+    """Covers every request that ended after the warm-up, including those waited for at the end."""
+
+    requests: int = 0
+    images_in_time: int = 0  # Answered well, and before the end.
+    latencies: "array[float]" = field(default_factory=lambda: array("d"))
+    lags: "array[float]" = field(default_factory=lambda: array("d"))
+    errors: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+    held_back: int = 0
+    cpu: float = 0
+
+
+class Fault(NamedTuple):
+    kind: str
+    detail: str
+    images: int | None = None  # None when the whole request failed.
+
+
+TIMEOUT = Fault("timeout", "no reply in time")
+
+
+class Connection(Protocol):
+    def send(self, request: bytes, due: float) -> None:
+        """Start a request. Its end is reported once, and never from within this call."""
+
+    async def close(self) -> None: ...
+
+
+Finished = Callable[[Connection, float, Fault | None], None]

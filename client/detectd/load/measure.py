@@ -1,0 +1,91 @@
+"""One run of the load generator."""
+
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from detectd.errors import DetectdError
+from detectd.load.job import Job, Tally
+from detectd.load.report import Report, cores, summarise
+from detectd.load.requests import serialise
+from detectd.options import Options, checked
+from detectd.transports import Address, Query, authorization
+
+
+def measure(
+    images: Sequence[bytes],
+    url: str,
+    *,
+    model: str | None = None,
+    options: Options | None = None,
+    api_key: str | None = None,
+    concurrency: int = 16,
+    rate: float | None = None,
+    duration: float = 10,
+    warmup: float = 2,
+    timeout: float = 30,
+    processes: int | None = None,
+    batch: int = 1,
+    stream: bool = False,
+    pipeline: int = 8,
+) -> Report:
+    """Keep `concurrency` requests in flight or, given a `rate`, start that many a second.
+
+    Over HTTP, a `batch` over 1 uses the batch route. Over gRPC, each connection carries `pipeline`
+    requests at once, as Detect calls or, with `stream`, as the frames of one DetectStream.
+    Nothing but these requests is sent, so any server with the same route can be measured.
+    """
+    address, headers = Address.parse(url), authorization(api_key)
+    if stream and not address.grpc:
+        raise ValueError("a stream needs a grpc:// URL")
+    if batch > 1 and (address.grpc or not model):
+        raise ValueError("the batch route needs an http:// URL and a model's name")
+    requests = serialise(images, address, Query(model, checked(options or {})), headers, batch)
+
+    processes = processes or min(4, max(1, cores() // 2))
+    processes = processes if rate else min(processes, concurrency)
+    jobs = [
+        Job(
+            address=address,
+            metadata=tuple(headers.items()),
+            requests=requests[index::processes] or requests,
+            images_per_request=batch,
+            stream=stream,
+            pipeline=pipeline if address.grpc else 1,
+            concurrency=len(range(index, concurrency, processes)),
+            rate=rate and rate / processes,
+            phase=index / rate if rate else 0,
+            warmup=warmup,
+            duration=duration,
+            timeout=timeout,
+        )
+        for index in range(processes)
+    ]
+    return summarise(jobs, _run(jobs))
+
+
+def _run(jobs: Sequence[Job]) -> list[Tally]:
+    """Not by multiprocessing, whose workers would fork gRPC or import the caller's script again."""
+    command = [sys.executable, "-m", "detectd.load.worker"]
+    with ExitStack() as stack:
+        pipes = []
+        for _ in jobs:
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            assert process.stdin and process.stdout
+            pipes.append((process.stdin, process.stdout))
+        try:
+            for job, (orders, _) in zip(jobs, pipes, strict=True):
+                pickle.dump(job, orders)
+                orders.flush()
+            for _, answers in pipes:
+                answers.read(1)
+            for orders, _ in pipes:
+                orders.write(b".")
+                orders.close()
+            return [pickle.load(answers) for _, answers in pipes]
+        except (BrokenPipeError, EOFError) as error:
+            raise DetectdError("a process of the load generator died") from error

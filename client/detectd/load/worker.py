@@ -1,0 +1,37 @@
+"""A process that runs one job: a pickled `Job` comes in, and a pickled `Tally` goes out."""
+
+import asyncio
+import gc
+import pickle
+import signal
+import sys
+from collections.abc import Callable
+
+from detectd.load import rest
+from detectd.load.driver import Driver
+from detectd.load.job import Connection, Finished, Job, Tally
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
+    job: Job = pickle.load(sys.stdin.buffer)
+    connect: Callable[[Job, Finished], Connection] = rest.Connection
+    if job.address.grpc:
+        from detectd.load import rpc
+
+        connect = rpc.Stream if job.stream else rpc.Calls
+    # A collection that walked the imported modules would show up as latency.
+    gc.freeze()
+
+    async def run() -> Tally:
+        return await Driver(job, connect).run()
+
+    # Say that we are ready, and wait until every process is.
+    sys.stdout.buffer.write(b".")
+    sys.stdout.buffer.flush()
+    if sys.stdin.buffer.read(1):
+        pickle.dump(asyncio.run(run()), sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main()

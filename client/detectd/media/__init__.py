@@ -1,0 +1,1 @@
+"""The files that the commands read and write: folders of images, videos, annotated copies."""

@@ -1,0 +1,76 @@
+"""The two ways to a server, each blocking and with asyncio, and what they have in common."""
+
+import random
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt
+
+from detectd.errors import UnavailableError
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+PORTS = {"http": 80, "https": 443, "grpc": 50051, "grpcs": 443}
+
+
+class Address(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    path: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Address":
+        parts = urlsplit(url)
+        if parts.scheme not in PORTS or not parts.hostname:
+            raise ValueError(f"{url!r} is not an http://, https://, grpc:// or grpcs:// URL")
+        port = parts.port or PORTS[parts.scheme]
+        return cls(parts.scheme, parts.hostname, port, parts.path.rstrip("/"))
+
+    @property
+    def grpc(self) -> bool:
+        return self.scheme.startswith("grpc")
+
+    @property
+    def secure(self) -> bool:
+        return self.scheme.endswith("s")
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}"
+
+
+class Query(NamedTuple):
+    """What is asked about an image: the model, or None for the default, and checked options."""
+
+    model: str | None
+    options: dict[str, Any]
+
+
+def authorization(api_key: str | None) -> dict[str, str]:
+    """The headers, or gRPC metadata, that carry a key."""
+    if not api_key:
+        return {}
+    # Left to the HTTP library, this complaint would quote the key.
+    if not (api_key.isascii() and api_key.strip().isprintable()):
+        raise ValueError("the API key holds a character that is not printable ASCII")
+    return {"authorization": f"Bearer {api_key.strip()}"}
+
+
+def retrying(retries: int) -> Any:
+    """A decorator, for functions and coroutines, that tries again while the server is away."""
+    return retry(
+        retry=retry_if_exception_type(UnavailableError),
+        stop=stop_after_attempt(retries + 1),
+        wait=_pause,
+        reraise=True,
+    )
+
+
+def _pause(state: RetryCallState) -> float:
+    """Back off, or obey Retry-After, with jitter so that refused callers do not return as one."""
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after if isinstance(error, UnavailableError) else 0
+    return max(min(asked, 60), 0.1 * 2.0 ** min(state.attempt_number, 5)) * random.uniform(1, 1.5)

@@ -1,0 +1,68 @@
+"""Connections to the gRPC door."""
+
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing, closing
+from functools import cached_property, partial
+from typing import Any
+
+import grpc
+
+from detectd.schema import Model, Result
+from detectd.transports import Address, Query, rpc
+from detectd.transports.rpc_streams import AsyncStream, Stream
+from detectd.v1.detector_pb2 import ListModelsRequest
+from detectd.v1.detector_pb2_grpc import DetectorStub
+
+
+class Connection:
+    def __init__(self, address: Address, headers: dict[str, str], timeout: float | None) -> None:
+        self._metadata, self._timeout = tuple(headers.items()), timeout
+        self._channel = rpc.channel(grpc, address)
+        self._stub: Any = DetectorStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def detect(self, image: bytes, query: Query) -> Result:
+        return rpc.read(self._call(self._stub.Detect, rpc.request(image, query)))
+
+    def stream(self) -> AbstractContextManager[Stream]:
+        start = partial(self._stub.DetectStream, metadata=self._metadata)
+        return closing(Stream(start, self._timeout))
+
+    def models(self) -> list[Model]:
+        return rpc.read_models(self._call(self._stub.ListModels, ListModelsRequest()))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _call(self, method: Any, request: object) -> Any:
+        with rpc.translated():
+            return method(request, timeout=self._timeout, metadata=self._metadata)
+
+
+class AsyncConnection:
+    def __init__(self, address: Address, headers: dict[str, str], timeout: float | None) -> None:
+        self._address, self._metadata, self._timeout = address, tuple(headers.items()), timeout
+
+    @cached_property
+    def _channel(self) -> Any:
+        """Opened on first use, since a channel belongs to the loop that is running then."""
+        return rpc.channel(grpc.aio, self._address)
+
+    @cached_property
+    def _stub(self) -> Any:
+        return DetectorStub(self._channel)  # type: ignore[no-untyped-call]
+
+    async def detect(self, image: bytes, query: Query) -> Result:
+        return rpc.read(await self._call(self._stub.Detect, rpc.request(image, query)))
+
+    def stream(self) -> AbstractAsyncContextManager[AsyncStream]:
+        start = partial(self._stub.DetectStream, metadata=self._metadata)
+        return aclosing(AsyncStream(start, self._timeout))
+
+    async def models(self) -> list[Model]:
+        return rpc.read_models(await self._call(self._stub.ListModels, ListModelsRequest()))
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _call(self, method: Any, request: object) -> Any:
+        with rpc.translated():
+            return await method(request, timeout=self._timeout, metadata=self._metadata)

@@ -1,0 +1,112 @@
+"""One DetectStream call, shared by callers who each wait for their own frame's reply.
+
+Replies come in the order of the requests, so a queue of futures pairs them. When a call breaks,
+its frames fail, and the next frame starts another call.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from concurrent import futures
+from queue import SimpleQueue
+from typing import Any
+
+from detectd.errors import DeadlineError, DetectdError, UnavailableError
+from detectd.schema import Result
+from detectd.transports import Query, rpc
+
+ENDED = "the server ended the stream"
+LATE = "the server did not answer this frame in time"
+
+
+class Stream:
+    def __init__(self, start: Callable[..., Any], timeout: float | None) -> None:
+        self._start, self._timeout = start, timeout
+        self._lock = threading.Lock()
+        self._waiting: deque[futures.Future[Any]] = deque()
+        self._call: Any = None
+        self._closed = False
+
+    def detect(self, image: bytes, query: Query) -> Result:
+        request = rpc.request(image, query)
+        reply: futures.Future[Any] = futures.Future()
+        with self._lock:
+            if self._closed:
+                raise DetectdError("the stream is closed")
+            if self._call is None:
+                self._outbox: SimpleQueue[object] = SimpleQueue()
+                self._call = self._start(iter(self._outbox.get, None))
+                threading.Thread(target=self._read, daemon=True).start()
+            self._waiting.append(reply)
+            self._outbox.put(request)
+        try:
+            return rpc.read_frame(reply.result(self._timeout))
+        except futures.TimeoutError:
+            raise DeadlineError(LATE) from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._call is not None:
+                self._call.cancel()
+
+    def _read(self) -> None:
+        failure: DetectdError = UnavailableError(ENDED)
+        try:
+            with rpc.translated():
+                for reply in self._call:
+                    self._waiting.popleft().set_result(reply)
+        except DetectdError as error:
+            failure = error
+        with self._lock:
+            self._outbox.put(None)
+            self._call = None
+            while self._waiting:
+                self._waiting.popleft().set_exception(failure)
+
+
+class AsyncStream:
+    def __init__(self, start: Callable[..., Any], timeout: float | None) -> None:
+        self._start, self._timeout = start, timeout
+        self._waiting: deque[asyncio.Future[Any]] = deque()
+        self._reader: asyncio.Task[None] | None = None
+
+    async def detect(self, image: bytes, query: Query) -> Result:
+        if self._reader is None or self._reader.done():
+            self._outbox: asyncio.Queue[object] = asyncio.Queue()
+            self._reader = asyncio.create_task(self._read())
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.append(reply)
+        self._outbox.put_nowait(rpc.request(image, query))
+        try:
+            return rpc.read_frame(await asyncio.wait_for(reply, self._timeout))
+        except asyncio.TimeoutError:
+            raise DeadlineError(LATE) from None
+
+    async def aclose(self) -> None:
+        if self._reader is not None:
+            self._reader.cancel()
+            await asyncio.wait([self._reader])
+
+    async def _read(self) -> None:
+        failure: DetectdError = UnavailableError(ENDED)
+        call = self._start(_until_none(self._outbox))
+        try:
+            with rpc.translated():
+                async for reply in call:
+                    if not (waiting := self._waiting.popleft()).cancelled():
+                        waiting.set_result(reply)
+        except DetectdError as error:
+            failure = error
+        finally:
+            call.cancel()
+            self._outbox.put_nowait(None)
+            while self._waiting:
+                if not (waiting := self._waiting.popleft()).cancelled():
+                    waiting.set_exception(failure)
+
+
+async def _until_none(queue: asyncio.Queue[object]) -> AsyncIterator[object]:
+    while (item := await queue.get()) is not None:
+        yield item
