@@ -1,0 +1,66 @@
+"""Work on the GPU, with its buffers: a kernel through the C interface, or an engine's run."""
+
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from detectd_runtime.gpu import cuda
+from detectd_runtime.kernels import Kernel, Layout
+
+
+@cache
+def stream():
+    cuda.use()
+    return cuda.Stream()
+
+
+def upload(array):
+    queue = stream()
+    array = np.ascontiguousarray(array)
+    buffer = cuda.DeviceBuffer(array.nbytes)
+    queue.upload(buffer.address, array)
+    queue.synchronize()
+    return buffer
+
+
+class Work:
+    """A subclass queues itself with `enqueue`."""
+
+    def __init__(self, inputs, layouts, workspace_bytes=0):
+        self.inputs = [upload(array) for array in inputs]
+        self.layouts = layouts
+        self.outputs = [cuda.DeviceBuffer(prod(shape) * kind.itemsize) for shape, kind in layouts]
+        self.workspace = cuda.DeviceBuffer(workspace_bytes)
+
+    def poison(self, byte):
+        """Fill the outputs and workspace, so that what is left unwritten shows."""
+        for buffer in (*self.outputs, self.workspace):
+            cuda.check(cuda.driver.cuMemsetD8Async(buffer.address, byte, buffer.size, stream().raw))
+
+    def results(self):
+        arrays = [np.empty(*layout) for layout in self.layouts]
+        for array, buffer in zip(arrays, self.outputs, strict=True):
+            stream().download(array, buffer.address)
+        stream().synchronize()
+        return arrays
+
+    def run(self, poison=0x7B):
+        self.poison(poison)
+        self.enqueue()
+        return self.results()
+
+    def capture(self):
+        self.run()
+        return cuda.Graph(stream(), self.enqueue)
+
+
+class KernelWork(Work):
+    def __init__(self, library, name, attributes, inputs):
+        layouts = [Layout(array.shape, array.dtype) for array in inputs]
+        self._kernel = Kernel(library, name, attributes, layouts)
+        super().__init__(inputs, self._kernel.outputs, self._kernel.workspace_bytes)
+
+    def enqueue(self):
+        inputs, outputs = ([item.address for item in side] for side in (self.inputs, self.outputs))
+        self._kernel.enqueue(inputs, outputs, self.workspace.address, stream().handle)

@@ -1,0 +1,92 @@
+"""TensorRT engines of plugins alone, ours or NVIDIA's, serialised and loaded again."""
+
+from functools import cache
+
+import numpy as np
+import tensorrt
+
+from detectd_runtime.gpu import trt
+from detectd_runtime.kernels import Layout
+from tests.operators.device import Work, stream
+from tests.operators.graphs import Node, model_of
+
+TYPES = {tensorrt.float32: "float32", tensorrt.float16: "float16", tensorrt.int32: "int32"}
+
+
+@cache
+def builder():
+    stream()
+    tensorrt.init_libnvinfer_plugins(trt.logger(), "")
+    return tensorrt.Builder(trt.logger())
+
+
+def new_network():
+    flags = tensorrt.NetworkDefinitionCreationFlag
+    kind = flags.STRONGLY_TYPED if trt.MAJOR >= 10 else flags.EXPLICIT_BATCH
+    return builder().create_network(1 << int(kind))
+
+
+class Engine:
+    """Built from an ONNX model, or from a network; a dynamic batch goes up to 32."""
+
+    def __init__(self, source):
+        trt.logger().drain()
+        network = source
+        if not isinstance(source, tensorrt.INetworkDefinition):
+            network = new_network()
+            parser = tensorrt.OnnxParser(network, trt.logger())
+            _require(parser.parse(source.SerializeToString()))
+        inputs = [network.get_input(index) for index in range(network.num_inputs)]
+        self.inputs = [tensor.name for tensor in inputs]
+        self.outputs = [network.get_output(index).name for index in range(network.num_outputs)]
+
+        config = builder().create_builder_config()
+        config.builder_optimization_level = 0
+        if trt.MAJOR < 10:
+            config.set_tactic_sources(0)
+            if any(tensor.dtype == tensorrt.float16 for tensor in inputs):
+                config.set_flag(tensorrt.BuilderFlag.FP16)
+        if dynamic := [tensor for tensor in inputs if tensor.shape[0] == -1]:
+            profile = builder().create_optimization_profile()
+            for tensor in dynamic:
+                rest = tuple(tensor.shape)[1:]
+                profile.set_shape(tensor.name, (1, *rest), (3, *rest), (32, *rest))
+            config.add_optimization_profile(profile)
+        plan = _require(builder().build_serialized_network(network, config))
+        self._runtime = tensorrt.Runtime(trt.logger())
+        self.loaded = _require(self._runtime.deserialize_cuda_engine(bytes(plan)))
+
+
+class EngineWork(Work):
+    def __init__(self, engine, inputs):
+        self._engine = engine
+        self._context = context = _require(engine.loaded.create_execution_context())
+        for name, array in zip(engine.inputs, inputs, strict=True):
+            assert array.dtype == self._type_of(name), name
+            if engine.loaded.get_tensor_shape(name)[0] == -1:
+                _require(context.set_input_shape(name, array.shape))
+        layouts = [
+            Layout(tuple(context.get_tensor_shape(name)), self._type_of(name))
+            for name in engine.outputs
+        ]
+        super().__init__(inputs, layouts)
+        names, buffers = engine.inputs + engine.outputs, self.inputs + self.outputs
+        for name, buffer in zip(names, buffers, strict=True):
+            context.set_tensor_address(name, buffer.address)
+
+    def enqueue(self):
+        _require(self._context.execute_async_v3(stream().handle))
+
+    def _type_of(self, name):
+        return np.dtype(TYPES[self._engine.loaded.get_tensor_dtype(name)])
+
+
+def plugin_work(op_type, attributes, inputs, output_types):
+    """One plugin, in an engine of these inputs' own shapes."""
+    return EngineWork(Engine(model_of(Node(op_type, attributes, inputs, output_types))), inputs)
+
+
+def _require(result):
+    if result is None or result is False:
+        raise trt.EngineError(" | ".join(trt.logger().drain()[:4]))
+    return result
