@@ -39,6 +39,7 @@ def store(kind: str, entry: Entry, repository: Path, timings: Path) -> None:
 def graph(kind: str, entry: Entry) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """A takes FP32 and gives raw heads. B takes UINT8 and ends in `EfficientNMS_TRT`."""
     model, manifest = onnx.load(entry.folder / "graph.onnx"), entry.manifest
+    model = onnx.compose.add_prefix(model, "net/", rename_inputs=False)  # Clear of the added names.
     ours = {node.op_type: node for node in model.graph.node if node.domain == DOMAIN}
     nodes = [node for node in model.graph.node if node.domain != DOMAIN]
     if decode := ours.get("DetectdYoloDecode"):

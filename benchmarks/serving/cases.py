@@ -65,7 +65,7 @@ class Benchmark:
 
     def masks(self) -> None:
         for system in ("detectd", "A"):
-            with self._best(system, SEG, self.server, options={"masks": "rle"}) as (http, _):
+            with self._best(system, SEG, self.server, masks="rle") as (http, _):
                 self._record(f"{system}, masks", http, options={"masks": "rle"})
 
     def large(self) -> None:
@@ -78,7 +78,7 @@ class Benchmark:
 
     @contextmanager
     def _best(
-        self, system: str, model: str, cores: Sequence[int], hardware: bool = True, **load: Any
+        self, system: str, model: str, cores: Sequence[int], hardware: bool = True, **options: Any
     ) -> Iterator[Doors]:
         """Run a system with its best number of workers, once it is known to agree with detectd."""
         start: Start = partial(systems.baseline, self.material, system, model, backend=self.backend)
@@ -90,16 +90,18 @@ class Benchmark:
         trials = self.facts[f"workers: {title}"] = {}
         for count in counts:
             with self._started(start, cores, count) as doors:
-                found = agreement.collect(doors.http, self.material.coco[:30])
+                found = agreement.collect(doors.http, self.material.coco[:30], **options)
                 reference = self._references.setdefault(model, found)
                 self.facts[f"agreement: {title}"] = agreement.share(reference, found)
-                trials[count] = self._load(doors.http, self.material.coco, **load).throughput
+                trials[count] = self._load(
+                    doors.http, self.material.coco, options=options
+                ).throughput
                 print(f"{title}, {count} workers: {trials[count]:,.0f}/s", file=sys.stderr)
                 if count == counts[-1] == max(trials, key=trials.__getitem__):
                     yield doors
                     return
         with self._started(start, cores, max(trials, key=trials.__getitem__)) as doors:
-            self._load(doors.http, self.material.coco, duration=0.5, **load)
+            self._load(doors.http, self.material.coco, duration=0.5, options=options)
             yield doors
 
     @contextmanager
@@ -127,4 +129,4 @@ class Benchmark:
         command += [str(coco / "instances.json"), str(coco / "images")]
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self._load, url, self.material.coco, rate=rate, duration=4, warmup=0)
-            return float(json.loads(subprocess.check_output(command))["box"]["AP"])
+            return float(json.loads(subprocess.check_output(command))["box"]["ap"])
