@@ -8,7 +8,7 @@ from grpc import StatusCode
 class RequestError(Exception):
     """A failure whose message, which names the cause, is fit to show to the caller."""
 
-    status = HTTPStatus.INTERNAL_SERVER_ERROR
+    status: int = HTTPStatus.INTERNAL_SERVER_ERROR
     code = StatusCode.INTERNAL
 
 
@@ -44,6 +44,12 @@ class NotAnImage(RequestError):
 
 class BadOption(RequestError):
     status, code = HTTPStatus.UNPROCESSABLE_ENTITY, StatusCode.INVALID_ARGUMENT
+
+
+class Abandoned(RequestError):
+    """The caller left before its reply. The status, which is nginx's, is for logs and metrics."""
+
+    status, code = 499, StatusCode.CANCELLED
 
 
 class Unavailable(RequestError):

@@ -1,0 +1,1 @@
+"""Other servers' APIs, so that the tools which speak them work unchanged."""

@@ -1,0 +1,139 @@
+"""The API of DeepStack and CodeProject.AI, which Frigate, Home Assistant and Blue Iris call."""
+
+from functools import partial
+from typing import Literal
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from detectd_gateway.errors import RequestError
+from detectd_gateway.options import Query, validate
+from detectd_gateway.rest import openapi, uploads
+from detectd_gateway.rest.call import Call
+from detectd_gateway.rest.multipart import Form
+from detectd_gateway.results import Json
+from detectd_runtime.manifest import Fraction
+
+router = APIRouter(prefix="/v1/vision", tags=["DeepStack and CodeProject.AI"])
+
+# Frigate has room for this many, and fails on one more.
+_MAX_PREDICTIONS = 20
+# Frigate stops reading at a label that it does not know, so Darknet's spellings become COCO's.
+_COCO_SPELLINGS = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+_MAX_FIELD = 4096
+
+
+class DeepStackFields(BaseModel):
+    api_key: str | None = None
+    min_confidence: Fraction = 0.4
+
+
+class DeepStackPrediction(BaseModel):
+    label: str
+    confidence: float
+    x_min: int
+    y_min: int
+    x_max: int
+    y_max: int
+
+
+class DeepStackResult(BaseModel):
+    success: Literal[True]
+    predictions: list[DeepStackPrediction] = Field(max_length=_MAX_PREDICTIONS)
+    count: int
+    duration: int = Field(description="Milliseconds, as are the next two.")
+    inferenceMs: int
+    processMs: int
+
+
+class DeepStackModels(BaseModel):
+    success: Literal[True]
+    models: list[str]
+
+
+class DeepStackFailure(BaseModel):
+    success: Literal[False]
+    error: str
+    code: int
+
+
+def failure(error: RequestError) -> Json:
+    return {"success": False, "error": str(error), "code": int(error.status)}
+
+
+async def _read_form(call: Call) -> tuple[Form, dict[str, str]]:
+    """Return the form and its text fields, once the key among them has been checked."""
+    body = await call.body()
+    form = call.split_form(body)
+    if form is None:
+        pairs = parse_qsl(body[:_MAX_FIELD].decode(errors="replace"))
+    else:
+        texts = [part for part in form if part[0] in DeepStackFields.model_fields and part[1]]
+        pairs = [(name, text[:_MAX_FIELD].decode(errors="replace")) for name, text in texts]
+    values = dict(pairs)
+    call.authorize(values.get("api_key"))
+    return form or [], values
+
+
+async def _detect(call: Call, name: str | None) -> Json:
+    form, values = await _read_form(call)
+    confidence = validate(DeepStackFields, values).min_confidence
+    ceiling = call.service.admit(name, call.trace).manifest.max_detections
+    query = Query(confidence=confidence, max_detections=min(ceiling, _MAX_PREDICTIONS))
+    image = uploads.form_images(form, "image")[0]
+    result = await call.service.detect(name, query, image, call.trace)
+    predictions = [
+        {
+            "label": _COCO_SPELLINGS.get(each["label"], each["label"]),
+            "confidence": each["score"],
+            "x_min": round(each["box"]["x1"]),
+            "y_min": round(each["box"]["y1"]),
+            "x_max": round(each["box"]["x2"]),
+            "y_max": round(each["box"]["y2"]),
+        }
+        for each in result["detections"]
+    ]
+    times = dict.fromkeys(["duration", "inferenceMs", "processMs"], int(call.trace.seconds * 1000))
+    return {"success": True, "predictions": predictions, "count": len(predictions), **times}
+
+
+_detect_route = partial(
+    router.post,
+    response_model=DeepStackResult,
+    responses=openapi.failures(DeepStackFailure),
+    openapi_extra=openapi.request(
+        bodies={"multipart/form-data": openapi.fields({"image": openapi.FILE}, DeepStackFields)}
+    ),
+)
+
+
+@_detect_route("/detection")
+async def deepstack_detection(call: Call) -> Json:
+    """Find the objects in one image, with the default model."""
+    return await _detect(call, None)
+
+
+@router.post(
+    "/custom/list",
+    response_model=DeepStackModels,
+    responses=openapi.failures(DeepStackFailure),
+    openapi_extra=openapi.request(),
+)
+async def deepstack_models(call: Call) -> Json:
+    """List the models' names."""
+    await _read_form(call)
+    return {"success": True, "models": [model.name for model in call.service.catalog.models()]}
+
+
+@_detect_route("/custom/{name}")
+async def deepstack_custom(call: Call, name: str) -> Json:
+    """Find the objects in one image."""
+    return await _detect(call, name)

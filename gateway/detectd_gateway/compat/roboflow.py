@@ -1,0 +1,132 @@
+"""Roboflow's hosted detection route, and those that its SDK calls on any other host.
+
+Its model ids are `NAME/VERSION`. Only one version of a model is served, so any number means it.
+"""
+
+from functools import partial
+
+from fastapi import APIRouter
+
+from detectd_gateway.compat import roboflow_format as wire
+from detectd_gateway.errors import BadOption, RequestError, TooLarge
+from detectd_gateway.options import Query, validate
+from detectd_gateway.rest import openapi, uploads
+from detectd_gateway.rest.call import Call
+from detectd_gateway.results import Json
+from detectd_gateway.triton import ServedModel
+
+router = APIRouter(tags=["Roboflow"], responses=openapi.failures(wire.RoboflowFailure))
+
+_TEXT = {"type": "string"}
+
+
+def failure(error: RequestError) -> Json:
+    return {"message": str(error)}
+
+
+async def _detect(call: Call, model_id: str, options: wire.InferenceOptions, image: bytes) -> Json:
+    model = call.service.admit(model_id.partition("/")[0], call.trace)
+    query = Query(
+        confidence=options.confidence,
+        iou=options.iou_threshold,
+        max_detections=min(options.max_detections, model.manifest.max_detections),
+        classes=tuple(options.class_filter or ()),
+        agnostic=options.class_agnostic_nms,
+    )
+    result = await call.service.detect(model.name, query, image, call.trace)
+    return wire.translate(result, call.trace.seconds)
+
+
+async def _read_json(call: Call) -> Json:
+    """Return the body's fields, once the key among them has been checked."""
+    fields = uploads.read_json(await call.body())
+    call.authorize(str(fields.get("api_key") or ""))
+    return fields
+
+
+def _entry(model_id: str, model: ServedModel) -> Json:
+    return {
+        "model_id": model_id,
+        "task_type": "object-detection",
+        "input_width": model.manifest.width,
+        "input_height": model.manifest.height,
+    }
+
+
+_models_route = partial(router.api_route, response_model=wire.RoboflowModels)
+
+
+@_models_route("/model/registry", methods=["GET"], openapi_extra=openapi.request())
+async def roboflow_models(call: Call) -> Json:
+    """List the models."""
+    call.authorize(call.query_params.get("api_key"))
+    models = call.service.catalog.models()
+    return {"models": [_entry(f"{model.name}/{model.version}", model) for model in models]}
+
+
+@_models_route(
+    "/model/add",
+    methods=["POST"],
+    openapi_extra=openapi.request(bodies={"application/json": openapi.fields({"model_id": _TEXT})}),
+)
+async def roboflow_find_model(call: Call) -> Json:
+    """Describe a model that is being served. This loads nothing."""
+    model_id = validate(wire.ModelChoice, await _read_json(call)).model_id
+    return {"models": [_entry(model_id, call.service.catalog.get(model_id.partition("/")[0]))]}
+
+
+@router.post(
+    "/infer/object_detection",
+    response_model=wire.RoboflowResult | list[wire.RoboflowResult],
+    openapi_extra=openapi.request(
+        bodies={
+            "application/json": openapi.fields(
+                {"model_id": _TEXT, "image": wire.InlineImage.model_json_schema()},
+                wire.InferenceOptions,
+            )
+        }
+    ),
+)
+async def roboflow_infer(call: Call) -> Json | list[Json]:
+    """Find the objects in an image, or in each of a list of them."""
+    request = validate(wire.InferenceRequest, await _read_json(call))
+
+    async def detect(image: wire.InlineImage) -> Json:
+        data = uploads.from_base64(image.value.encode())
+        return await _detect(call, request.model_id, request, data)
+
+    if not isinstance(request.image, list):
+        return await detect(request.image)
+    if len(request.image) > (limit := call.service.settings.max_batch_images):
+        raise TooLarge(f"the list is over the limit of {limit} images")
+    return [await detect(image) for image in request.image]
+
+
+@router.post(
+    "/{name}/{version:int}",
+    response_model=wire.RoboflowResult,
+    openapi_extra=openapi.request(
+        wire.HostedQuery,
+        {
+            "multipart/form-data": openapi.fields({"file": openapi.FILE}),
+            "text/plain": openapi.BASE64,
+        },
+    ),
+)
+async def roboflow_hosted(call: Call, name: str, version: int) -> Json:
+    """Find the objects in one image."""
+    call.authorize(call.query_params.get("api_key"))
+    call.service.admit(name, call.trace)
+    if "image" in call.query_params:
+        raise BadOption("image: the server fetches no URLs; send the file itself")
+    query = validate(wire.HostedQuery, dict(call.query_params))
+    options = wire.InferenceOptions(
+        confidence=query.confidence / (100 if query.confidence >= 1 else 1),
+        iou_threshold=query.overlap / (100 if query.overlap >= 1 else 1),
+        max_detections=query.max_detections,
+        class_filter=[label for label in query.classes.split(",") if label],
+    )
+    body = await call.body()
+    form = call.split_form(body)
+    image = uploads.from_base64(body) if form is None else uploads.form_images(form, "file")[0]
+    return await _detect(call, name, options, image)

@@ -1,0 +1,61 @@
+"""Puts the HTTP door together: the API, its documentation and the web page."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse
+from starlette.types import ASGIApp
+
+import detectd_gateway
+from detectd_gateway.compat import deepstack, roboflow
+from detectd_gateway.rest import problems, routes
+from detectd_gateway.rest.dispatch import Dialect, Dispatcher
+from detectd_gateway.service import Service
+
+_DIALECTS = [
+    Dialect(routes.router, problems.problem, problems.MEDIA_TYPE),
+    Dialect(deepstack.router, deepstack.failure),
+    Dialect(roboflow.router, roboflow.failure),
+]
+_WEB = Path(detectd_gateway.__file__).with_name("web")
+_PAGE_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src 'self' blob:",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+
+
+async def _page_file(request: Request) -> FileResponse:
+    return FileResponse(_WEB / (request.scope["path"][1:] or "index.html"), headers=_PAGE_HEADERS)
+
+
+def create_app(service: Service) -> ASGIApp:
+    site = FastAPIOffline(
+        title="detectd",
+        summary="Object detection as a service",
+        version=version("detectd"),
+        redoc_url=None,
+        static_url="/docs/assets",
+        exception_handlers={HTTPException: problems.answer_unrouted},
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for dialect in _DIALECTS:
+        site.include_router(dialect.router)
+    for name in ["", *(file.name for file in _WEB.glob("*.*"))]:
+        site.router.add_route(f"/{name}", _page_file, include_in_schema=False)
+    site.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+
+    app: ASGIApp = Dispatcher(service, _DIALECTS, site)
+    if service.settings.cors_origin:
+        app = CORSMiddleware(
+            app,
+            allow_origins=service.settings.cors_origin,
+            allow_methods=["GET", "POST"],
+            allow_headers=["authorization", "content-type", "x-request-id"],
+            expose_headers=["retry-after", "server-timing", "x-request-id"],
+        )
+    return app

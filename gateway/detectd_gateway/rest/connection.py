@@ -1,0 +1,127 @@
+"""One HTTP connection: uvicorn's protocol, with the limits that it lacks and fewer system calls."""
+
+import asyncio
+from typing import Any, cast
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from detectd_gateway.settings import Settings
+
+TIMED_OUT = "timed out"
+
+_MAX_HEAD = 64 * 1024
+
+
+class _Transport:
+    """Sends a reply's head with its body, and lets a refused upload end before closing."""
+
+    def __init__(self, real: asyncio.Transport) -> None:
+        self.real = real
+        self.is_closing = real.is_closing
+        self.get_extra_info = real.get_extra_info
+        self.pause_reading = real.pause_reading
+        self.resume_reading = real.resume_reading
+        self.in_body = self.close_wanted = False
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 2"):
+            self._head = data
+        else:
+            self.real.write(self._head + data)
+            self._head = b""
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        # Closing on unread bytes resets the connection, and the caller may never see the reply.
+        self.close_wanted = True
+        self.flush()
+        if not self.in_body:
+            self.real.close()
+
+
+class Connection(HttpToolsProtocol):
+    """A request has to arrive in time and within bounds, and is dropped if its caller leaves."""
+
+    def __init__(self, settings: Settings, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._settings = settings
+        self._received = 0
+        self._task: asyncio.Task[Any] | None = None
+        self._due: float | None = self.loop.time() + settings.upload_timeout
+        self._timer = self.loop.call_later(settings.upload_timeout, self._check_time)
+        self._app, self.app = self.app, self._serve
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._wire = _Transport(transport)
+        super().connection_made(cast(asyncio.Transport, self._wire))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+        if self._task:
+            self._task.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        if self._due is None:
+            self._due = self.loop.time() + self._settings.upload_timeout
+        self._received += len(data)
+        super().data_received(data)
+        # What is left of a refused body is read and thrown away, but not without end.
+        limit = 2 * self._settings.max_bytes + _MAX_HEAD if self._wire.in_body else _MAX_HEAD
+        if self._received > limit:
+            self._wire.real.close()
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self._wire.in_body = True
+
+    def on_body(self, body: bytes) -> None:
+        cycle = self.cycle
+        if cycle.body or cycle.response_complete:
+            super().on_body(body)
+        else:
+            # uvicorn would copy the chunk twice, and pause and resume the socket around it.
+            cycle.body = cast(bytearray, body)
+            cycle.message_event.set()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._wire.in_body, self._due, self._received = False, None, 0
+        if self._wire.close_wanted:
+            self._wire.close()
+
+    def on_response_complete(self) -> None:
+        self._wire.flush()
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._wire.in_body = False
+        super().send_400_response(msg)
+
+    def shutdown(self) -> None:
+        self._wire.in_body &= self._task is not None
+        super().shutdown()
+
+    async def _serve(self, *asgi: Any) -> None:
+        self._task = asyncio.current_task()
+        try:
+            await self._app(*asgi)
+        except asyncio.CancelledError:
+            self._wire.real.close()
+        finally:
+            self._task = None
+
+    def _check_time(self) -> None:
+        """One timer that is set again now and then costs less than one for each request."""
+        wait = self._settings.upload_timeout if self._due is None else self._due - self.loop.time()
+        if wait > 0:
+            self._timer = self.loop.call_later(wait, self._check_time)
+        elif self._task:
+            self._wire.in_body = self.cycle.keep_alive = False
+            self._task.cancel(TIMED_OUT)
+        else:
+            self._wire.real.close()

@@ -1,0 +1,70 @@
+"""The parts of the OpenAPI document that FastAPI cannot read off an endpoint's signature."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from detectd_gateway.results import Json
+
+FILE = {"type": "string", "format": "binary"}
+BASE64 = {"type": "string", "description": "The file in base64, or as a `data:` URI."}
+# The empty alternative: a server needs a key only if it was started with one.
+SECURITY: list[Json] = [{"key": []}, {}]
+
+_CAUSES = {
+    400: "The image, or the form or JSON around it, cannot be decoded.",
+    401: "The API key is missing or wrong.",
+    404: "There is no such model.",
+    408: "The request took too long to arrive.",
+    413: "The request is past a limit.",
+    415: "The upload is not an image.",
+    422: "An option or a field is wrong.",
+    503: "The server is overloaded or recovering. `Retry-After` says when to try again.",
+}
+
+
+def failures(
+    kind: type[BaseModel], *statuses: int, media_type: str = "application/json"
+) -> dict[int | str, Json]:
+    """Describe error replies: those with these statuses, or all that a detection can have."""
+    content = {media_type: {"schema": kind.model_json_schema()}}
+    return {
+        status: {"description": _CAUSES[status], "content": content}
+        for status in statuses or _CAUSES
+    }
+
+
+def fields(required: Json, optional: type[BaseModel] | None = None) -> Json:
+    """Describe a form or a JSON object."""
+    others = _properties(optional) if optional else {}
+    return {"type": "object", "required": list(required), "properties": required | others}
+
+
+def request(query: type[BaseModel] | None = None, bodies: Json | None = None) -> Json:
+    """Describe a request that needs the key, from its query's model and its bodies by type."""
+    described: Json = {"security": SECURITY}
+    if query:
+        described["parameters"] = [
+            {
+                "name": name,
+                "in": "query",
+                "description": schema.pop("description", ""),
+                "explode": False,
+                "schema": schema,
+            }
+            for name, schema in _properties(query).items()
+        ]
+    if bodies:
+        content = {media_type: {"schema": schema} for media_type, schema in bodies.items()}
+        described["requestBody"] = {"required": True, "content": content}
+    return described
+
+
+def _properties(kind: type[BaseModel]) -> dict[str, Any]:
+    """A query or a form has no null: a value is left out instead."""
+    properties: dict[str, Any] = kind.model_json_schema()["properties"]
+    for schema in properties.values():
+        if {"type": "null"} in schema.get("anyOf", ()):
+            schema.update(schema.pop("anyOf")[0])
+            del schema["default"]
+    return properties

@@ -1,0 +1,147 @@
+"""detectd's own HTTP API."""
+
+import asyncio
+from functools import lru_cache, partial
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import PlainTextResponse, Response
+
+from detectd import schema
+from detectd_gateway import metrics
+from detectd_gateway.errors import NotAnImage, RequestError, TooLarge, Unavailable
+from detectd_gateway.options import Query, validate
+from detectd_gateway.rest import openapi, problems, uploads
+from detectd_gateway.rest.call import Call
+from detectd_gateway.results import Json
+
+router = APIRouter()
+
+_failures = partial(openapi.failures, schema.Problem, media_type=problems.MEDIA_TYPE)
+_detect_route = partial(
+    router.post,
+    tags=["Detection"],
+    response_model=schema.Result,
+    responses=_failures(),
+    openapi_extra=openapi.request(
+        Query,
+        {
+            "multipart/form-data": openapi.fields({"image": openapi.FILE}),
+            "application/octet-stream": openapi.FILE,
+            "application/json": openapi.fields({"image": openapi.BASE64}),
+        },
+    ),
+)
+
+
+@lru_cache(maxsize=256)
+def _parse_query(text: bytes) -> Query:
+    pairs = parse_qsl(text.decode(errors="replace"))
+    classes = [
+        name for key, names in pairs if key == "classes" for name in names.split(",") if name
+    ]
+    return validate(Query, {**dict(pairs), "classes": classes})
+
+
+async def _detect(call: Call, name: str | None) -> Json:
+    call.authorize()
+    call.service.admit(name, call.trace)
+    query = _parse_query(call.scope["query_string"])
+    body = await call.body()
+    image = uploads.single_image(body, call.split_form(body))
+    return await call.service.detect(name, query, image, call.trace)
+
+
+@_detect_route("/v1/detect")
+async def detect(call: Call) -> Json:
+    """Find the objects in one image, with the default model."""
+    return await _detect(call, None)
+
+
+@_detect_route("/v1/models/{name}/detect")
+async def detect_with_model(call: Call, name: str) -> Json:
+    """Find the objects in one image."""
+    return await _detect(call, name)
+
+
+@router.post(
+    "/v1/models/{name}/detect/batch",
+    tags=["Detection"],
+    response_model=schema.BatchResult,
+    responses=_failures(),
+    openapi_extra=openapi.request(
+        Query,
+        {
+            "multipart/form-data": openapi.fields(
+                {"image": {"type": "array", "items": openapi.FILE, "minItems": 1}}
+            )
+        },
+    ),
+)
+async def detect_batch(call: Call, name: str) -> Json:
+    """Find the objects in several images. One that is bad gets an error of its own."""
+    call.authorize()
+    call.service.admit(name, call.trace)
+    query = _parse_query(call.scope["query_string"])
+    form = call.split_form(await call.body())
+    if form is None:
+        raise NotAnImage("a batch is a multipart form with a field 'image' for each image")
+    uploads.refuse_options([field for field, _ in form])
+    images, limit = uploads.form_images(form, "image"), call.service.settings.max_batch_images
+    if len(images) > limit:
+        raise TooLarge(f"the form is over the limit of {limit} images")
+    outcomes = await call.service.detect_batch(name, query, images, call.trace)
+    return {
+        "results": [
+            {"error": problems.problem(each)} if isinstance(each, RequestError) else each
+            for each in outcomes
+        ]
+    }
+
+
+@router.get(
+    "/v1/models",
+    tags=["Models"],
+    response_model=schema.ModelList,
+    responses=_failures(401),
+    openapi_extra=openapi.request(),
+)
+async def list_models(call: Call) -> Json:
+    """List the models."""
+    call.authorize()
+    models = call.service.catalog.models()
+    return {"models": [call.service.describe_model(model).model_dump() for model in models]}
+
+
+@router.get(
+    "/v1/models/{name}",
+    tags=["Models"],
+    response_model=schema.Model,
+    responses=_failures(401, 404, 422, 503),
+    openapi_extra=openapi.request(),
+)
+async def get_model(call: Call, name: str) -> Json:
+    """Describe one model."""
+    call.authorize()
+    return call.service.describe_model(call.service.catalog.get(name)).model_dump()
+
+
+@router.get("/healthz", tags=["Health"], response_model=dict[str, str])
+async def health(call: Call) -> Json:
+    """Answer for as long as the gateway runs."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", tags=["Health"], response_model=dict[str, str], responses=_failures(503))
+async def readiness(call: Call) -> Json:
+    """Answer 200 only while a real inference succeeds."""
+    if not call.service.catalog.ready:
+        raise Unavailable("no inference succeeds at the moment; /v1/models has each model's state")
+    return {"status": "ready"}
+
+
+@router.get("/metrics", tags=["Health"], response_class=PlainTextResponse)
+async def read_metrics(call: Call) -> Response:
+    """Give Prometheus the metrics of all workers."""
+    return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,85 @@
+"""Finds the images in a request's body. What the bytes are counts, not what they are called."""
+
+import base64
+import codecs
+import re
+from typing import Any
+
+import orjson
+
+from detectd_gateway.errors import BadOption, Malformed, TooLarge
+from detectd_gateway.options import Query
+from detectd_gateway.rest.multipart import Form
+
+_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}\{")
+_DATA_URI = re.compile(rb"\s{0,1024}data:[^,]{0,256};base64,", re.IGNORECASE)
+_URL = re.compile(rb"\s{0,1024}[a-z][a-z0-9+.-]{1,16}://", re.IGNORECASE)
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# Parsed JSON can take a hundred times the memory of its text.
+_MAX_JSON_VALUES = 20_000
+
+
+def single_image(body: bytes, form: Form | None) -> bytes:
+    """Return the image that is the body, a field of a form, or a field of a JSON object."""
+    if form is not None:
+        refuse_options([name for name, _ in form])
+        first, *others = form_images(form, "image")
+        if others:
+            raise BadOption("image: send one, or use the route that ends in /detect/batch")
+        return first
+    if not _JSON.match(body):
+        return _unwrapped(body)
+    fields = read_json(body)
+    refuse_options(list(fields))
+    if not isinstance(fields.get("image"), str):
+        raise BadOption("image: the JSON needs this field, holding the file in base64")
+    return from_base64(fields["image"].encode())
+
+
+def form_images(form: Form, field: str) -> list[bytes]:
+    """Return the one or more images in a field."""
+    images = [_unwrapped(content) for name, content in form if name == field]
+    if not images:
+        found = ", ".join(repr(name[:80]) for name, _ in form[:8]) or "none"
+        raise BadOption(f"{field}: the form has no such field; it has {found}")
+    return images
+
+
+def refuse_options(names: list[str]) -> None:
+    """An option in the body would otherwise be ignored without a word."""
+    for name in names:
+        if name != "image" and name in Query.model_fields:
+            raise BadOption(f"{name}: options go in the URL's query, not in the body")
+
+
+def read_json(body: bytes) -> dict[str, Any]:
+    if body.count(b",") > _MAX_JSON_VALUES:
+        raise TooLarge(f"the JSON is over the limit of {_MAX_JSON_VALUES} values")
+    try:
+        fields = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise Malformed(f"the body is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise Malformed("the body is not a JSON object")
+    return fields
+
+
+def from_base64(text: bytes) -> bytes:
+    """Take either alphabet, with or without line breaks, padding and a `data:` prefix."""
+    _refuse_url(text)
+    prefix = _DATA_URI.match(text)
+    digits = text[prefix.end() if prefix else 0 :].translate(_FROM_URL_SAFE, b" \t\r\n=")
+    try:
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        raise Malformed("the image is not valid base64") from None
+
+
+def _unwrapped(content: bytes) -> bytes:
+    _refuse_url(content)
+    return from_base64(content) if _DATA_URI.match(content) else content
+
+
+def _refuse_url(content: bytes) -> None:
+    if _URL.match(content):
+        raise BadOption("image: the server fetches no URLs; send the file itself")

@@ -1,0 +1,122 @@
+"""The methods of `detectd.v1.Detector`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import grpc
+
+from detectd.v1 import detector_pb2 as pb
+from detectd_gateway.errors import Abandoned, Malformed, TooLarge, TooSlow
+from detectd_gateway.rpc.messages import fill_response, to_query
+from detectd_gateway.rpc.window import Window
+from detectd_gateway.service import Service
+from detectd_gateway.trace import Trace
+
+NAME = pb.DESCRIPTOR.services_by_name["Detector"].full_name
+
+Context = Any  # grpc.aio.ServicerContext, which has no type stubs.
+
+_FRAMES_AT_ONCE = 64
+
+
+class Detector:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def handlers(self) -> Any:
+        """`Detect` is registered as a stream of one, so that it runs before its message is read."""
+        return grpc.method_handlers_generic_handler(
+            NAME,
+            {
+                "Detect": grpc.stream_unary_rpc_method_handler(
+                    self.detect, pb.DetectRequest.FromString, pb.DetectResponse.SerializeToString
+                ),
+                "DetectStream": grpc.stream_stream_rpc_method_handler(
+                    self.detect_stream,
+                    pb.DetectRequest.FromString,
+                    pb.DetectStreamResponse.SerializeToString,
+                ),
+                "ListModels": grpc.stream_unary_rpc_method_handler(
+                    self.list_models, None, pb.ListModelsResponse.SerializeToString
+                ),
+            },
+        )
+
+    async def detect(self, _: object, context: Context) -> pb.DetectResponse:
+        response = pb.DetectResponse()
+        async with self._call("Detect", context) as trace:
+            limit = self._service.settings.upload_timeout
+            try:
+                request = await asyncio.wait_for(context.read(), limit)
+            except asyncio.TimeoutError:
+                raise TooSlow(f"the request did not arrive within {limit:g} s") from None
+            if request is grpc.aio.EOF:
+                raise Malformed("the call holds no request")
+            trace.mark(b"upload")
+            await self._detect(request, request.image, response, trace)
+        return response
+
+    async def detect_stream(self, _: object, context: Context) -> None:
+        async with self._call("DetectStream", context) as stream:
+            window: Window[pb.DetectStreamResponse] = Window(
+                _FRAMES_AT_ONCE, self._service.settings.max_bytes
+            )
+
+            async def read() -> None:
+                while (request := await context.read()) is not grpc.aio.EOF:
+                    image = request.image
+                    await window.start(self._frame(request, image, stream.id), len(image))
+
+            await window.run(read(), context.write)
+
+    async def list_models(self, _: object, context: Context) -> pb.ListModelsResponse:
+        response = pb.ListModelsResponse()
+        async with self._call("ListModels", context):
+            for model in self._service.catalog.models():
+                response.models.add(**self._service.describe_model(model).model_dump())
+        return response
+
+    @asynccontextmanager
+    async def _call(self, method: str, context: Context) -> AsyncIterator[Trace]:
+        """Check the key, record the call, and end it with the status of any error."""
+        metadata = dict(context.invocation_metadata())
+        trace, error = Trace(f"/{NAME}/{method}", metadata.get("x-request-id", "")), None
+        try:
+            self._service.keys.check(metadata.get("authorization", ""))
+            yield trace
+        except asyncio.CancelledError:
+            trace.finish(Abandoned("the caller left"))
+            raise
+        except Exception as cause:
+            error = trace.explain(cause).with_traceback(None)
+        trace.finish(error)
+        context.set_trailing_metadata(
+            (("x-request-id", trace.id), ("server-timing", trace.server_timing().decode()))
+        )
+        if error:
+            await context.abort(error.code, str(error))
+
+    async def _frame(
+        self, request: pb.DetectRequest, image: bytes, stream_id: str
+    ) -> pb.DetectStreamResponse:
+        reply = pb.DetectStreamResponse()
+        trace, error = Trace(f"/{NAME}/DetectStream frame", stream_id), None
+        try:
+            await self._detect(request, image, reply.result, trace)
+        except Exception as cause:
+            error = trace.explain(cause).with_traceback(None)
+            reply.error.code, reply.error.message = error.code.value[0], str(error)
+        trace.finish(error)
+        return reply
+
+    async def _detect(
+        self, request: pb.DetectRequest, image: bytes, response: pb.DetectResponse, trace: Trace
+    ) -> None:
+        limits = self._service.settings
+        if len(image) > limits.max_bytes:
+            raise TooLarge(f"the image is over the limit of {limits.max_upload_mb} MiB")
+        query = to_query(request.options)
+        result = await self._service.detect(request.model or None, query, image, trace)
+        fill_response(response, result)

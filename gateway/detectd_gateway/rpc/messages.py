@@ -1,0 +1,52 @@
+"""Between protobuf messages and the service's own values."""
+
+from functools import lru_cache
+
+from detectd.v1 import detector_pb2 as pb
+from detectd_gateway.options import Query, validate
+from detectd_gateway.results import Json
+
+_MASKS = {pb.MASK_FORMAT_RLE: "rle", pb.MASK_FORMAT_POLYGON: "polygon"}
+_MAX_CACHED = 4096
+
+
+def to_query(options: pb.Options) -> Query:
+    encoded = options.SerializeToString()
+    return _parse_cached(encoded) if len(encoded) <= _MAX_CACHED else _parse(encoded)
+
+
+def fill_response(response: pb.DetectResponse, result: Json) -> None:
+    """Setting fields in place is much faster than building messages and copying them in."""
+    response.model, response.version = result["model"], result["version"]
+    response.image.width, response.image.height = result["image"].values()
+    for each in result["detections"]:
+        detection = response.detections.add()
+        detection.label, detection.class_id = each["label"], each["class_id"]
+        detection.score = each["score"]
+        box = detection.box
+        box.x1, box.y1, box.x2, box.y2 = each["box"].values()
+        if "mask" in each:
+            _fill_mask(detection.mask, each["mask"])
+
+
+def _parse(encoded: bytes) -> Query:
+    options = pb.Options.FromString(encoded)
+    values = {field.name: value for field, value in options.ListFields()}
+    if options.masks:
+        values["masks"] = _MASKS.get(options.masks, options.masks)
+    return validate(Query, values | {"classes": tuple(options.classes)})
+
+
+_parse_cached = lru_cache(maxsize=256)(_parse)
+
+
+def _fill_mask(message: pb.Mask, mask: Json) -> None:
+    message.size.extend(mask["size"])
+    message.counts = mask.get("counts", "")
+    for polygon in mask.get("polygons", ()):
+        holes = [_ring(hole) for hole in polygon["holes"]]
+        message.polygons.add(exterior=_ring(polygon["exterior"]), holes=holes)
+
+
+def _ring(corners: list[list[int]]) -> pb.Ring:
+    return pb.Ring(points=[value for corner in corners for value in corner])

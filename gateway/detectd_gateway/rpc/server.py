@@ -1,0 +1,58 @@
+"""The gRPC server: the detector, standard health checks and reflection."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from detectd_gateway.rpc import detector
+from detectd_gateway.service import Service
+
+_Health = health_pb2.HealthCheckResponse
+_HEALTH_INTERVAL = 0.25
+# A message is an image, and a little more for the model's name and the options.
+_ENVELOPE = 2**20
+
+
+@asynccontextmanager
+async def serving(service: Service, address: str, grace: float) -> AsyncIterator[None]:
+    """Listen until the block ends, then give running calls `grace` seconds."""
+    settings = service.settings
+    server = grpc.aio.server(
+        handlers=[detector.Detector(service).handlers()],
+        options=[
+            ("grpc.max_receive_message_length", settings.max_bytes + _ENVELOPE),
+            ("grpc.so_reuseport", 1),
+        ],
+    )
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    names = [detector.NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server)
+    if settings.tls_cert and settings.tls_key:
+        pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+        server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+    else:
+        server.add_insecure_port(address)
+
+    async def report_health() -> None:
+        reported = None
+        while True:
+            ready = service.catalog.ready
+            if ready != reported:
+                for name in ("", detector.NAME):
+                    await checks.set(name, _Health.SERVING if ready else _Health.NOT_SERVING)
+                reported = ready
+            await asyncio.sleep(_HEALTH_INTERVAL)
+
+    reporter = asyncio.create_task(report_health())
+    await server.start()
+    try:
+        yield
+    finally:
+        reporter.cancel()
+        await checks.enter_graceful_shutdown()
+        await server.stop(grace)

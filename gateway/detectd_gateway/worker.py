@@ -1,0 +1,76 @@
+"""Both doors, in one process."""
+
+import asyncio
+import gc
+import logging
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import uvicorn
+
+from detectd_gateway import trace
+from detectd_gateway.images import decoding
+from detectd_gateway.rest.app import create_app
+from detectd_gateway.rest.connection import Connection
+from detectd_gateway.rpc import server as rpc
+from detectd_gateway.service import Service
+from detectd_gateway.settings import Settings
+from detectd_gateway.triton import Catalog
+
+DRAIN_SECONDS = 20
+
+# Longer than the minute for which load balancers usually keep a connection.
+_KEEP_ALIVE_SECONDS = 75
+
+
+async def run(
+    catalog: Catalog,
+    settings: Settings,
+    listener: socket.socket,
+    grpc_address: str,
+    stopping: asyncio.Event,
+    started: Callable[[], None],
+) -> None:
+    """Call `started` once both doors listen. When `stopping` is set, drain them and return."""
+    trace.log.setLevel(logging.INFO if settings.access_log else logging.WARNING)
+    decoding.configure(settings.max_pixels)
+    service = Service(catalog, settings)
+    http = _create_http_server(service)
+    async with rpc.serving(service, grpc_address, DRAIN_SECONDS):
+        await http.startup([listener])
+        ticking = asyncio.create_task(http.main_loop())
+        # What is loaded by now stays, and need not be searched for garbage under load.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        started()
+        await stopping.wait()
+        draining = asyncio.create_task(http.shutdown([listener]))
+    await draining
+    ticking.cancel()
+
+
+def _create_http_server(service: Service) -> uvicorn.Server:
+    """Prepare it as `Server.serve` would, short of taking over the process's signals."""
+    settings = service.settings
+    config = uvicorn.Config(
+        create_app(service),
+        http=cast(Any, partial(Connection, settings)),
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        log_level=logging.WARNING,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    return server
