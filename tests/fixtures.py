@@ -4,7 +4,7 @@ import pytest
 
 from tests import serving
 
-MODELS = ["yolo-fastest-1.1", "yolov4-tiny"]
+MODELS = ["yolo-fastest-1.1", "yolov4-tiny", "yolov8n-seg"]
 
 
 @pytest.fixture(scope="session")

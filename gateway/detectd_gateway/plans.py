@@ -1,32 +1,34 @@
 """Writes a model for Triton's own TensorRT backend."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from detectd_gateway.triton.plan_caller import BACKEND
 from detectd_models import triton_config
 from detectd_models.repository import CONFIG, GRAPH
+from detectd_runtime import files
 from detectd_runtime.manifest import Manifest
 
+PLATFORM = "tensorrt_plan"
 INSTANCES_PER_GPU = 2
 
 
-def write(version_folder: Path, engine: Path, home: Path) -> None:
+def write(version_folder: Path, manifest: Manifest, engine: bytes, home: Path) -> None:
     """Make `home` a `tensorrt_plan` model, named after that folder, of a stored version."""
-    manifest = Manifest.model_validate_json((version_folder / "manifest.json").read_bytes())
+    if (home / CONFIG).is_file() and not _is_plan_of_ours(home / CONFIG):
+        raise FileExistsError(f"{home} holds another model; choose another destination")
     graph = onnx.load(version_folder / GRAPH).graph
     config = configuration(home.name, int(version_folder.name), manifest, graph)
-    plan = home / version_folder.name / "model.plan"
-    plan.parent.mkdir(parents=True, exist_ok=True)
+    (home / version_folder.name).mkdir(parents=True, exist_ok=True)
     # A Triton may be polling this folder, so each file appears whole, and the plan first.
-    partial = home / ".partial"
-    shutil.copyfile(engine, partial)
-    partial.replace(plan)
-    partial.write_text(triton_config.to_text(config))
-    partial.replace(home / CONFIG)
+    files.replace(home / version_folder.name / "model.plan", engine)
+    files.replace(home / CONFIG, triton_config.to_text(config).encode())
+
+
+def _is_plan_of_ours(config: Path) -> bool:
+    text = config.read_text(errors="replace")
+    return PLATFORM in text and f'"{triton_config.MANIFEST}"' in text
 
 
 def configuration(
@@ -52,8 +54,8 @@ def configuration(
         return {"name": tensor.name, "data_type": f"TYPE_{kind}", "dims": dims}
 
     return triton_config.configuration(name, version, manifest) | {
-        "backend": BACKEND,
-        "platform": "tensorrt_plan",
+        "backend": "tensorrt",
+        "platform": PLATFORM,
         "input": list(map(describe, graph.input)),
         "output": list(map(describe, graph.output)),
         "instance_group": [{"kind": "KIND_GPU", "count": manifest.instances or INSTANCES_PER_GPU}],

@@ -15,8 +15,8 @@ from detectd_models.options import ImportOptions, import_options, repository_opt
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @repository_option
 @startup.host_option
-@click.option("--port", type=startup.PORT, default=8080, show_default=True, help="For HTTP.")
-@click.option("--grpc-port", type=startup.PORT, default=50051, show_default=True, help="For gRPC.")
+@startup.port_option
+@startup.grpc_port_option
 @startup.device_option
 @click.option("--triton", metavar="HOST:PORT[,...]", help="Use this Triton and start none.")
 @click.option("--workers", type=click.IntRange(1, 256), help="Gateway processes.")
@@ -59,7 +59,8 @@ def serve(
             required = startup.add_sources(repository, sources, options)
             models = Repository(repository)
             if default_model:
-                _check_exists(default_model, [entry.name for entry in models.models()])
+                names = [entry.name for entry in models.models()]
+                startup.check_exists(default_model, names, "--default-model")
                 required.insert(0, default_model)
             default_model = required[0] if required else None
             source = TritonOrders(models, required, choice)
@@ -79,9 +80,3 @@ def _outside_triton(addresses: str, importing: bool) -> str:
         return target(addresses)
     except (ValueError, OSError) as error:
         raise click.BadParameter(f"{addresses}: {error}", param_hint="--triton") from None
-
-
-def _check_exists(name: str, names: list[str]) -> None:
-    if name not in names:
-        message = f"there is no model named {name!r}; the models are: {', '.join(names)}"
-        raise click.BadParameter(message, param_hint="--default-model")

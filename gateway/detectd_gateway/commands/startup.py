@@ -1,4 +1,4 @@
-"""The options and first steps that `serve` and `triton` have in common."""
+"""The options and first steps that the server's commands have in common."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,12 @@ import click
 from detectd_models.options import ImportOptions
 from detectd_runtime import device
 
+PORT = click.IntRange(0, 65535)
+
+port_option = click.option("--port", type=PORT, default=8080, show_default=True, help="For HTTP.")
+grpc_port_option = click.option(
+    "--grpc-port", type=PORT, default=50051, show_default=True, help="For gRPC."
+)
 host_option = click.option(
     "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
 )
@@ -19,8 +25,6 @@ device_option = click.option(
     help="Where the models run.",
 )
 
-PORT = click.IntRange(0, 65535)
-
 
 def choose_device(requested: str) -> device.Choice:
     try:
@@ -30,6 +34,12 @@ def choose_device(requested: str) -> device.Choice:
     if requested == "auto":
         click.echo(f"Using the {choice.device.upper()}: {choice.reason}", err=True)
     return choice
+
+
+def check_exists(name: str, names: list[str], parameter: str) -> None:
+    if name not in names:
+        message = f"there is no model named {name!r}; the models are: {', '.join(names)}"
+        raise click.BadParameter(message, param_hint=parameter)
 
 
 def add_sources(path: Path, sources: Sequence[str], options: ImportOptions) -> list[str]:

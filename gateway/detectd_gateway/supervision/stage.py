@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from detectd_gateway.supervision.children import Children
 from detectd_models import triton_config
@@ -17,17 +17,6 @@ Runner = Literal["python", "plan"]
 INSTANCES_PER_GPU = 3
 
 
-class BuildFailed(Exception):
-    """A model's engine could not be built. The builder has said why."""
-
-
-class Wanted(NamedTuple):
-    """A version in the repository. Removing a model and adding it again reuses the number."""
-
-    entry: Entry
-    fingerprint: str | None
-
-
 class Stage:
     def __init__(self, children: Children, device: Choice, runner: Runner) -> None:
         self.folder = children.folder / "models"
@@ -38,17 +27,17 @@ class Stage:
     def instances(self, entry: Entry) -> int:
         return entry.manifest.instances or max(1, INSTANCES_PER_GPU * self._device.gpus)
 
-    async def build(self, entry: Entry) -> None:
-        """Make sure of the engine, in a process whose CUDA context ends with it."""
+    async def build(self, entry: Entry) -> bool:
+        """Make sure of the engine, in a process that says why if it cannot."""
         if self._device.device == "cpu":
-            return
-        command = ["-m", "detectd_gateway.supervision.builder", str(entry.folder)]
+            return True
+        command = ["-m", "detectd_gateway.building", str(entry.folder)]
         if self._runner == "plan":
+            self._delete_unused_plans(entry.name)
             command.append(str(self._plan(entry)))
         process = await self._children.spawn(sys.executable, *command, stdout=subprocess.DEVNULL)
         try:
-            if await process.wait():
-                raise BuildFailed("its TensorRT engine could not be built")
+            return await process.wait() == 0
         finally:
             await self._children.end(process)
 
@@ -70,6 +59,11 @@ class Stage:
 
     def remove(self, name: str) -> None:
         shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def _delete_unused_plans(self, name: str) -> None:
+        for plan in self._plans.glob(f"*/{name}"):
+            if not (self.folder / name / plan.parent.name).exists():
+                shutil.rmtree(plan)
 
     def _plan(self, entry: Entry) -> Path:
         return self._plans / str(entry.version) / entry.name

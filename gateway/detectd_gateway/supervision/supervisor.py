@@ -51,7 +51,7 @@ class Supervisor:
         except (TritonExited, OSError) as error:
             raise click.ClickException(f"Cannot start Triton: {error}") from None
         for name, problem in keeper.problems.items():
-            if name in orders.required or not keeper.names:
+            if name not in keeper.names and (name in orders.required or not keeper.names):
                 raise click.ClickException(f"Cannot serve {name}: {problem}")
         self.duties += [keeper.follow_repository, keeper.mend_faults]
         return keeper.names

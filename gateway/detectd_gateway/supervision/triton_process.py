@@ -22,8 +22,8 @@ log = logging.getLogger("triton")
 _LINE = re.compile(r'([IWE])\d{4} [\d:.]+ \d+ \S+\] "?(.*?)"?')
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
 
-# What Triton says on every machine that has no GPU.
-_NO_GPU = re.compile("CUDA driver|CudaDriverHelper|no CUDA-capable|pinned system memory")
+# What Triton says on every machine that has no GPU, and whenever it is told to stop.
+_NOISE = re.compile(r"CUDA driver|CudaDriverHelper|no CUDA-capable|NVML|DCGM|Signal \(15\)")
 
 
 class TritonExited(Exception):
@@ -98,7 +98,7 @@ async def _relay(output: asyncio.StreamReader) -> None:
     while not output.at_eof():
         with contextlib.suppress(ValueError):  # An overlong line is skipped.
             line = (await output.readline()).decode(errors="replace").strip()
-            if line and not _NO_GPU.search(line):
+            if line and not _NOISE.search(line):
                 match = _LINE.fullmatch(line)
                 level, message = (_LEVELS[match[1]], match[2]) if match else (logging.INFO, line)
                 log.log(level, "%s", message)

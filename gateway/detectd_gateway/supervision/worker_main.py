@@ -1,7 +1,6 @@
 """A worker process. Its orders arrive on standard input once Triton is ready for it."""
 
 import asyncio
-import gc
 import os
 import pickle
 import signal
@@ -40,8 +39,7 @@ async def serve(orders: Orders, listener: socket.socket) -> None:
 
 
 def _started() -> None:
-    # What has been imported will never be garbage, and walking it again would stall requests.
-    gc.freeze()
+    """Tell the supervisor, which reads no more of our output."""
     os.write(sys.stdout.fileno(), b"\n")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 

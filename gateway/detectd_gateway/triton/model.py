@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from detectd_gateway.errors import Unavailable
-from detectd_gateway.triton import plan_caller
 from detectd_gateway.triton.batcher import Batcher
 from detectd_gateway.triton.connection import Connection
+from detectd_gateway.triton.plan_caller import PlanCaller
 from detectd_gateway.triton.regions import Regions
 from detectd_gateway.triton.runner_caller import RunnerCaller
+from detectd_models.triton_config import MANIFEST
 from detectd_runtime import wire
 from detectd_runtime.geometry import Rect, place
 from detectd_runtime.manifest import FORMAT, Manifest
@@ -24,10 +25,10 @@ IDLE_FACTOR = 1000
 
 def read_manifest(config: Any) -> Manifest | None:
     """Return the manifest in a Triton configuration, or None for someone else's model."""
-    if "manifest" not in config.parameters:
+    if MANIFEST not in config.parameters:
         return None
     try:
-        return Manifest.model_validate_json(config.parameters["manifest"].string_value)
+        return Manifest.model_validate_json(config.parameters[MANIFEST].string_value)
     except ValueError:
         return None
 
@@ -46,9 +47,9 @@ class ServedModel:
         self.state: State = "ready"
         self.problem = ""
         self._caller = (
-            plan_caller.PlanCaller(connection, version, manifest, config)
-            if config.backend == plan_caller.BACKEND
-            else RunnerCaller(connection, regions, self.name, version, manifest)
+            RunnerCaller(connection, regions, self.name, version, manifest)
+            if any(tensor.name == wire.DATA for tensor in config.input)
+            else PlanCaller(connection, version, manifest, config)
         )
         self._batcher = Batcher(self._caller.call, manifest.max_batch)
         options = wire.Options(confidence=0.5, iou=0.5, max_detections=1)

@@ -13,8 +13,6 @@ from detectd_gateway.triton.runner_caller import lay_out
 from detectd_runtime import host, wire
 from detectd_runtime.manifest import Manifest
 
-BACKEND = "tensorrt"
-
 _ADVICE = {
     "plugin": "A plugin that the plan needs is missing: start Triton with "
     "--backend-config=tensorrt,plugins= and the path of libdetectd_plugins.so.",

@@ -1,0 +1,31 @@
+from io import BytesIO
+
+import pytest
+from PIL import Image
+
+from detectd_models.adding import add_source
+from detectd_models.options import ImportOptions
+from detectd_models.repository import Repository
+
+
+@pytest.fixture(scope="session")
+def photo(shared):
+    """A person in a tie, on a picture that is not square."""
+    with Image.open(shared / "formats/hopper.png") as image:
+        canvas = Image.new("RGB", (240, 160), "grey")
+        canvas.paste(image, (90, 20))
+    canvas.save(file := BytesIO(), "JPEG", quality=95)
+    return file.getvalue()
+
+
+@pytest.fixture(scope="session")
+def source(shared):
+    return shared / "models/yolo-fastest-1.1"
+
+
+@pytest.fixture
+def repository(tmp_path, source):
+    """A repository that holds one model, "m"."""
+    repository = Repository(tmp_path / "models")
+    add_source(repository, str(source), ImportOptions(name="m"))
+    return repository

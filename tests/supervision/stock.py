@@ -1,0 +1,52 @@
+"""A `tritonserver` that detectd does not supervise, as someone else would run it."""
+
+import contextlib
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tritonclient.grpc import InferenceServerClient, InferenceServerException
+
+from detectd_gateway.supervision import installation, janitor
+from tests.serving import wait_for
+
+
+@contextlib.contextmanager
+def triton(repository, *flags, backend=None):
+    """Yield its gRPC address. `backend` is the folder of one more backend, named as it is."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory(prefix="stock-") as scratch:
+        installed, prefix = installation.prepare(None, Path(scratch)), Path(scratch).name
+        if backend:
+            shutil.copytree(backend, installed.backends / backend.name)
+        process = subprocess.Popen(
+            [
+                installed.executable,
+                f"--model-repository={repository}",
+                f"--backend-directory={installed.backends}",
+                f"--backend-config=python,shm-region-prefix-name={prefix}",
+                *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
+                *("--allow-http=false", "--allow-metrics=false", "--log-info=false"),
+                *flags,
+            ],
+            env=installed.environment,
+            start_new_session=True,
+        )
+        try:
+            wait_for(lambda: process.poll() is not None or _answers(f"127.0.0.1:{port}"), 300)
+            assert process.poll() is None
+            yield f"127.0.0.1:{port}"
+        finally:
+            janitor.kill_group(process.pid)
+            process.wait()
+            janitor.delete_shared_memory(prefix)
+
+
+def _answers(address):
+    with InferenceServerClient(address) as client, contextlib.suppress(InferenceServerException):
+        client.is_server_live()
+        return True
+    return False

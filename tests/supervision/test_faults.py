@@ -1,0 +1,150 @@
+"""Processes die under load. With DETECTD_DEVICE=gpu the same tests run on the GPU."""
+
+import time
+
+import httpx
+import pytest
+
+from tests import serving
+from tests.supervision import traffic
+
+STUB, TRITON, WORKER = "triton_python_backend_stub", "bin/tritonserver", "worker_main"
+RECOVERY_SECONDS = 30
+
+
+def recover(server, replies, harm, seconds=RECOVERY_SECONDS):
+    """Do the harm, and wait until `server` has new processes that answer."""
+    count, started = len(server.descendants(STUB)), time.monotonic()
+    victim = harm()
+    serving.wait_for(lambda: victim not in server.descendants(), seconds)
+    serving.wait_for(lambda: len(server.descendants(STUB)) == count, seconds)
+    serving.wait_for(lambda: traffic.is_ready(server), seconds)
+    traffic.wait_for_successes(replies, 20, seconds)
+    print(f"ready again after {time.monotonic() - started:.1f} s:", traffic.statuses(replies))
+    assert time.monotonic() - started < seconds
+
+
+def kill(server, name):
+    victim = server.descendants(name)[0]
+    victim.kill()
+    return victim
+
+
+def assert_all_answered(replies):
+    assert set(traffic.statuses(replies)) <= {200, 503}
+    assert all(reply.retry_after for reply in replies if reply.status == 503)
+    labels = {reply.body["detections"][0]["label"] for reply in replies if reply.status == 200}
+    assert labels == {"person"}
+
+
+def test_triton_and_a_stub_killed_under_load(source, photo):
+    with serving.serve(source) as server, traffic.running(server, photo) as replies:
+        recover(server, replies, lambda: kill(server, TRITON))
+        recover(server, replies, lambda: kill(server, STUB))
+    assert_all_answered(replies)
+
+
+@pytest.mark.slow
+def test_one_stub_of_several_killed(source, photo):
+    with serving.serve(source, "--instances", 3) as server:
+        with traffic.running(server, photo, callers=16) as replies:
+            recover(server, replies, lambda: kill(server, STUB))
+        assert_all_answered(replies)
+        survivors = set(server.descendants(STUB)) - {kill(server, STUB)}
+        serving.wait_for(lambda: len(set(server.descendants(STUB)) - survivors) == 3, 30)
+
+
+@pytest.mark.slow
+def test_readiness_falls_with_a_dead_stub_though_nobody_calls(repository, photo):
+    with serving.serve(repository=repository.path) as server:
+        model = repository.get("m").folder / "model.py"
+        model.rename(model.with_suffix(".away"))  # So that it cannot recover yet.
+        for stub in server.descendants(STUB):
+            stub.kill()
+        serving.wait_for(lambda: not traffic.is_ready(server), 15)
+        assert traffic.detect(server, photo).status == 503
+        model.with_suffix(".away").rename(model)
+        serving.wait_for(lambda: traffic.is_ready(server), RECOVERY_SECONDS)
+        assert traffic.detect(server, photo).status == 200
+
+
+POISONABLE = """
+import os, pathlib
+from detectd_runtime import triton_model
+
+class TritonPythonModel(triton_model.TritonPythonModel):
+    def execute(self, requests):
+        if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
+            raise RuntimeError("an illegal memory access was encountered")
+        return super().execute(requests)
+"""
+
+
+@pytest.mark.slow
+def test_a_stub_that_fails_every_call_is_replaced(repository, photo, tmp_path):
+    """This is what a poisoned CUDA context looks like from outside."""
+    (repository.get("m").folder / "model.py").write_text(POISONABLE)
+
+    def poison():
+        victim = server.descendants(STUB)[0]
+        (tmp_path / str(victim.pid)).touch()
+        return victim
+
+    with (
+        serving.serve(repository=repository.path, env={"POISON": str(tmp_path)}) as server,
+        traffic.running(server, photo) as replies,
+    ):
+        recover(server, replies, poison)
+    assert_all_answered(replies)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [STUB, TRITON])
+def test_a_frozen_process_hangs_no_caller(source, photo, name):
+    def freeze():
+        victims = server.descendants(name)
+        for victim in victims:
+            victim.suspend()
+        return victims[0]
+
+    with serving.serve(source) as server, traffic.running(server, photo) as replies:
+        recover(server, replies, freeze, seconds=90)
+    assert_all_answered(replies)
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_replaced_and_its_memory_released(source, photo):
+    with serving.serve(source) as server, traffic.running(server, photo) as replies:
+        (triton,), (worker,) = server.descendants(TRITON), server.descendants(WORKER)
+
+        def regions():
+            return [m for m in triton.memory_maps() if f"-worker-{worker.pid}-" in m.path]
+
+        assert regions()
+        recover(server, replies, lambda: kill(server, WORKER))
+        serving.wait_for(lambda: not regions(), 10)
+
+
+@pytest.mark.slow
+def test_one_of_two_tritons_killed_fails_no_request(repository, photo):
+    with (
+        serving.triton(repository=repository.path) as first,
+        serving.triton(repository=repository.path) as second,
+        serving.serve("--triton", f"{first.grpc},{second.grpc}") as server,
+        traffic.running(server, photo, callers=16) as replies,
+    ):
+        for each in (first, second):
+            kill(each, TRITON)
+            serving.wait_for(lambda each=each: "starting it again" in each.log)
+            serving.wait_for(lambda each=each: calls_answered(each) > 20, 60)
+    print(traffic.statuses(replies))
+    assert set(traffic.statuses(replies)) == {200}
+
+
+def calls_answered(triton):
+    """The calls that the present Triton process has answered, by its own metrics."""
+    try:
+        lines = httpx.get(triton.url, trust_env=False).text.splitlines()
+    except httpx.TransportError:
+        return 0
+    return sum(int(x.split()[-1]) for x in lines if x.startswith("nv_inference_request_success"))

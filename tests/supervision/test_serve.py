@@ -1,0 +1,129 @@
+import signal
+import socket
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from detectd.cli import main
+from detectd_gateway.supervision import ports
+from tests import serving
+from tests.supervision import traffic
+
+FREE_PORTS = ["--port", "0", "--grpc-port", "0"]
+
+
+def refusal(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code != 0
+    return result.output
+
+
+def leftovers(server):
+    """Return a function that lists what remains of this server's processes and files."""
+    processes = server.descendants()
+    folder = Path(server.descendants("janitor")[0].cmdline()[-2])
+    assert len(processes) >= 4
+    assert list(Path("/dev/shm").glob(f"{folder.name}*"))
+
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return lambda: [
+        *filter(alive, processes),
+        *filter(Path.exists, [folder]),
+        *Path("/dev/shm").glob(f"{folder.name}*"),
+    ]
+
+
+def test_prints_a_curl_line(server):
+    assert f"curl -F image=@photo.jpg {server.url}/v1/detect" in server.log
+
+
+@pytest.mark.parametrize("option", ["--port", "--grpc-port"])
+def test_a_second_server_cannot_share_a_port(server, option, tmp_path):
+    port = (server.url if option == "--port" else server.grpc).rpartition(":")[2]
+    # The source does not exist, so the port was checked before any import.
+    output = refusal("serve", "absent.cfg", "--repository", tmp_path, *FREE_PORTS, option, port)
+    assert f"127.0.0.1:{port}: Address already in use; choose another {option}" in output
+
+
+def test_a_port_is_held_while_a_server_is_still_starting():
+    with ports.reserve("127.0.0.1", 0, "--port") as held:
+        port = held.getsockname()[1]
+        assert "already in use" in refusal("serve", *FREE_PORTS, "--port", port)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "reason"),
+    [("platform", "darwin", "only on Linux"), ("version_info", (3, 13, 0), "Python 3.10 to 3.12")],
+)
+def test_says_why_it_cannot_serve_here(monkeypatch, attribute, value, reason):
+    assert "Serve the repository" in CliRunner().invoke(main, ["serve", "--help"]).output
+    monkeypatch.setattr(sys, attribute, value)
+    assert reason in refusal("serve", *FREE_PORTS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["--triton", "http://127.0.0.1:1"], "expected HOST:PORT"),
+        (["--triton", "127.0.0.1:1", "a.onnx"], "detectd add"),
+        (["--default-model", "other"], "the models are: m"),
+        (["--size", "64"], "--size applies to a SOURCE"),
+        (["a.onnx", "b/a.onnx"], "Several sources would be named a"),
+    ],
+)
+def test_options_that_cannot_work(repository, arguments, reason):
+    assert reason in refusal("serve", "--repository", repository.path, *FREE_PORTS, *arguments)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_drains_and_leaves_nothing(source, photo, number):
+    with serving.serve(source) as server, closing(traffic.connect(server.url)) as connection:
+        remains = leftovers(server)
+        assert traffic.post(connection, photo).status == 200
+
+        def body():
+            yield photo[:100]
+            time.sleep(0.5)
+            server.process.send_signal(number)
+            time.sleep(1)
+            yield photo[100:]
+
+        assert traffic.post(connection, body()).body["detections"][0]["label"] == "person"
+        assert server.process.wait(60) == 0
+        assert remains() == []
+        assert "Traceback" not in server.log
+
+
+def test_a_killed_server_leaves_nothing(source, photo):
+    with serving.serve(source, "--workers", 2) as server:
+        assert traffic.detect(server, photo).status == 200
+        remains = leftovers(server)
+        server.process.kill()
+        serving.wait_for(lambda: not remains(), 20)
+
+
+def test_doctor_names_a_busy_port_and_its_remedy():
+    healthy = CliRunner().invoke(main, ["doctor", *FREE_PORTS])
+    assert (healthy.exit_code, healthy.output.count("FAIL")) == (0, 0)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        output = refusal("doctor", *FREE_PORTS, "--port", taken.getsockname()[1])
+    (line,) = [line for line in output.splitlines() if line.startswith("FAIL")]
+    assert "HTTP port" in line
+    assert "choose another --port" in line
+
+
+def test_doctor_names_a_missing_plugin_library(monkeypatch, tmp_path):
+    monkeypatch.setenv("DETECTD_PLUGINS", str(tmp_path))
+    assert "run `detectd build-plugins`" in refusal("doctor", *FREE_PORTS, "--device", "gpu")
