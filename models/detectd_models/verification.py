@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from detectd_models.errors import ModelError
 from detectd_models.importers import Imported
+from detectd_models.normalisation import Normalisation
 from detectd_runtime.interpreter import Interpreter, Tensors
 from detectd_runtime.manifest import Manifest
 
@@ -55,6 +56,12 @@ def scenes(count: int, width: int, height: int) -> NDArray[np.uint8]:
             inside = np.hypot(x - centre[0], y - centre[1]) < radius
             picture[inside] = picture[inside] // 3 + random.integers(0, 170, 3, np.uint8)
     return pictures
+
+
+def network_input(pixels: NDArray[np.uint8], feed: Normalisation) -> NDArray[np.float32]:
+    """Return one RGB image as a source reads it, [channels, height, width]."""
+    centred = pixels.transpose(2, 0, 1) - feed.offset[0]
+    return np.tensordot(feed.mixing[..., 0, 0], centred, 1).astype(np.float32, order="C")
 
 
 def _feeds(manifest: Manifest, pixels: NDArray[np.uint8], floors: list[float]) -> Tensors:

@@ -13,10 +13,11 @@ from detectd_models.importers.exported.facts import Facts, refusal
 from detectd_models.importers.exported.families import FAMILIES
 from detectd_models.importers.exported.heads import Evidence, Head, read_head
 from detectd_models.importers.exported.outputs import find_outputs
-from detectd_models.importers.exported.priors import read_priors
+from detectd_models.importers.exported.priors import Priors
 from detectd_models.importers.exported.rules import copy_node
 from detectd_models.importers.exported.selection import find_selection
 from detectd_models.importers.exported.tracing import Trace, trace
+from detectd_models.text import read_record
 from detectd_runtime.manifest import Manifest, MaskPlanes
 
 USUAL_SIZE = (640, 640)
@@ -27,12 +28,11 @@ def convert(model: onnx.ModelProto, facts: Facts, options: ImportOptions) -> Imp
     if any(value.name == network.SIZES for value in model.graph.input):
         facts = facts._replace(family="rt-detr")  # Only its exporter, and D-FINE's, add this.
     image = network.fix_input(model.graph, options.size, facts.size or USUAL_SIZE)
-    selection = find_selection(model.graph)
-    names = [value.name for value in model.graph.output]
-    if selection:
-        names = list(dict.fromkeys(selection.inputs + selection.untouched))
-    elif set(QUERY_OUTPUTS) <= set(names):
+    names, selection = [value.name for value in model.graph.output], None
+    if set(QUERY_OUTPUTS) <= set(names):
         names = QUERY_OUTPUTS
+    elif selection := find_selection(model.graph):
+        names = list(dict.fromkeys(selection.inputs + selection.untouched))
     traced = trace(model, image, names)
     outputs = find_outputs({name: traced.shapes[name] for name in names}, image, selection)
     if not outputs.scores and _rotates(traced):
@@ -44,19 +44,30 @@ def convert(model: onnx.ModelProto, facts: Facts, options: ImportOptions) -> Imp
     if not all(np.isfinite(values).any() for values in sample.values()):
         raise ModelError("its outputs are not numbers; its weights are damaged")
     evidence = Evidence(image, facts, selection, outputs, sample)
-    priors = read_priors(options.priors) if options.priors else None
+    priors = read_record(options.priors, Priors) if options.priors else None
     head = read_head(evidence, options.family and options.family.lower(), priors)
     if priors and not head.priors:
         raise ModelError("its boxes are already decoded, so --priors does not apply")
+    if outputs.scores and head.background < 0 and len(facts.labels or ()) == head.classes:
+        head, facts = _without_unused_classes(head, facts, outputs.scores.columns)
 
     feed = options.normalisation(facts.normalisation or FAMILIES[head.family].normalisation)
     feed = feed._replace(channels="grey") if image.channels == 1 else feed
-    graph = Graph(_manifest(evidence, head, options))
+    graph = Graph(_manifest(evidence._replace(facts=facts), head, options))
     net = Batched(graph, traced, image.name, graph.pixels(feed))
     for node in traced.nodes:
         copy_node(net, node)
     imported = ending.finish(net, outputs, head)
     return Imported(imported, graph.manifest, ending.reference(run, feed, outputs, head))
+
+
+def _without_unused_classes(head: Head, facts: Facts, columns: int) -> tuple[Head, Facts]:
+    names = facts.labels or []
+    kept = labels.reported(names)
+    if len(kept) < len(names):
+        order = kept + sorted(set(range(columns)) - set(kept))
+        head = head._replace(order=order, decoding=head.decoding | {"classes": len(kept)})
+    return head, facts._replace(labels=[names[index] for index in kept])
 
 
 def _rotates(traced: Trace) -> bool:
@@ -88,4 +99,5 @@ def _manifest(evidence: Evidence, head: Head, options: ImportOptions) -> Manifes
         defaults=family.defaults.model_copy(update=defaults),
         masks=planes,
         max_detections=100 if planes else 300,
+        max_batch=8 if head.family == "detr" else 32,
     )

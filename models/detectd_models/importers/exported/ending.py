@@ -14,6 +14,7 @@ from detectd_models.importers.exported.heads import Head
 from detectd_models.importers.exported.network import Tensors
 from detectd_models.importers.exported.outputs import Outputs, Table
 from detectd_models.normalisation import Normalisation
+from detectd_models.verification import network_input
 from detectd_runtime.operators.box_decode import box_decode
 from detectd_runtime.operators.dense_decode import dense_decode
 
@@ -32,6 +33,8 @@ def finish(net: Batched, outputs: Outputs, head: Head) -> onnx.ModelProto:
         inputs.append(stored(outputs.scores))
         if outputs.scores.transposed:
             inputs[1] = graph.op("Transpose", inputs[1], perm=[0, 2, 1])
+        if head.order:
+            inputs[1] = graph.op("Gather", inputs[1], head.order, axis=2)
     boxes, scores = graph.custom(
         "DenseDecode",
         inputs,
@@ -63,11 +66,12 @@ def reference(
     """Return the candidates of the file as it is, one image at a time."""
 
     def candidates(pixels: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[Any]]:
-        centred = pixels.transpose(2, 0, 1) - feed.offset[0]
-        tensors = run(np.tensordot(feed.mixing[..., 0, 0], centred, 1))
+        tensors = run(network_input(pixels, feed))
         tables = [table.read(tensors)[None] for table in outputs[:2] if isinstance(table, Table)]
         if head.priors:
             (tables[0],) = box_decode(tables[0], head.priors.tensor(*pixels.shape[1::-1]))
+        if head.order:
+            tables[1] = tables[1][..., head.order]
         boxes, scores = dense_decode(*tables, **head.decoding)
         return boxes[0], scores[0][:, np.arange(scores.shape[2]) != head.background]
 

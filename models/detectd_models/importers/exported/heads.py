@@ -25,6 +25,8 @@ class Head(NamedTuple):
     background: int = -1
     priors: Priors | None = None
     faces: bool = False
+    order: list[int] | None = None
+    """Of the scores' columns, where the classes that are reported have to be moved to the front."""
 
     @property
     def classes(self) -> int:

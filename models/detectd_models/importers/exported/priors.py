@@ -1,15 +1,12 @@
 """The default boxes that a raw SSD head's offsets are measured from."""
 
 from math import ceil
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from detectd_models.errors import ModelError
-from detectd_models.text import read_json
 from detectd_runtime.operators.prior_box import tile, with_variances
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -56,12 +53,3 @@ ULTRAFACE = Priors(
         Level(stride=64, sizes=[128, 192, 256]),
     ]
 )
-
-
-def read_priors(path: Path) -> Priors:
-    try:
-        return Priors.model_validate(read_json(path))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise ModelError(f"{path} does not describe priors: {place}: {first['msg']}") from None
