@@ -44,7 +44,8 @@ class Driver:
         while self._in_flight:
             self._drained.clear()
             await self._drained.wait()
-        await asyncio.gather(*(connection.close() for connection in self._connections))
+        for connection in self._connections:
+            connection.close()
         return self._tally
 
     async def _keep_schedule(self, rate: float) -> None:

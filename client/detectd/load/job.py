@@ -12,7 +12,7 @@ from detectd.transports import Address
 @dataclass(frozen=True)
 class Job:
     address: Address
-    metadata: tuple[tuple[str, str], ...]
+    headers: dict[str, str]
     requests: Sequence[bytes]
     images_per_request: int
     stream: bool
@@ -52,7 +52,7 @@ class Connection(Protocol):
     def send(self, request: bytes, due: float) -> None:
         """Start a request. Its end is reported once, and never from within this call."""
 
-    async def close(self) -> None: ...
+    def close(self) -> None: ...
 
 
 Finished = Callable[[Connection, float, Fault | None], None]

@@ -49,7 +49,7 @@ def measure(
     jobs = [
         Job(
             address=address,
-            metadata=tuple(headers.items()),
+            headers=headers,
             requests=requests[index::processes] or requests,
             images_per_request=batch,
             stream=stream,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from uuid import uuid4
 
+from detectd.load.rpc import PREFIX
 from detectd.transports import Address, Query, rest, rpc
 
 
@@ -12,7 +13,8 @@ def serialise(
 ) -> list[bytes]:
     """Use every image. With `batch` over 1, the last request is filled from the first images."""
     if address.grpc:
-        return [rpc.request(image, query).SerializeToString() for image in images]
+        messages = (rpc.request(image, query).SerializeToString() for image in images)
+        return [len(message).to_bytes(PREFIX, "big") + message for message in messages]
     if batch == 1:
         return [_post(address, rest.target(query), headers | rest.RAW, image) for image in images]
 

@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-import ssl
 import time
-from functools import cache
 from typing import cast
 
 from detectd.load.job import TIMEOUT, Fault, Finished, Job
+from detectd.load.sockets import connect
 
 STATUS = re.compile(rb"http/1\.[01] (\d{3})")
 LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
@@ -15,10 +14,6 @@ CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked")
 CLOSING = re.compile(rb"^http/1\.0|\r\nconnection: *close")
 # Inside a JSON string these quotes would be escaped, so no label can look like this.
 FAILED_IMAGE = b'"error":'
-# Without it, a closed loop would spin on a refused connection.
-RECONNECT_PAUSE = 0.05
-
-_tls = cache(ssl.create_default_context)
 
 
 class Connection:
@@ -56,7 +51,7 @@ class Connection:
             self._timer.cancel()
             self._finished(self, due, fault)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._drop()
 
     def _drop(self) -> None:
@@ -67,13 +62,9 @@ class Connection:
             self._socket = None
 
     async def _open(self, request: bytes) -> None:
-        _, host, port, _ = address = self._job.address
-        try:
-            tls = _tls() if address.secure else None
-            _, socket = await self._loop.create_connection(Socket, host, port, ssl=tls)
-        except OSError as error:
-            await asyncio.sleep(RECONNECT_PAUSE)
-            self.end(Fault("connection", str(error)), True)
+        socket = Socket()
+        if fault := await connect(self._job.address, socket):
+            self.end(fault, True)
         else:
             self._socket, socket.owner = socket, self
             socket.transport.write(request)

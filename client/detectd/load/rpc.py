@@ -3,115 +3,135 @@
 import asyncio
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import unquote
 
-import grpc
+from grpc import StatusCode
 
+from detectd.load import http2
 from detectd.load.job import TIMEOUT, Fault, Finished, Job
-from detectd.load.rest import RECONNECT_PAUSE
-from detectd.transports.rpc import channel
+from detectd.load.sockets import connect
 from detectd.v1.detector_pb2 import DetectStreamResponse
 
-SERVICE = "/detectd.v1.Detector"
+# Before each message go a flag for compression, and its length.
+PREFIX = 5
 # A serialised DetectStreamResponse that holds an error begins with that field's tag.
 ERROR_TAG = bytes([DetectStreamResponse.ERROR_FIELD_NUMBER << 3 | 2])
-CODES = {code.value[0]: code.name for code in grpc.StatusCode}
+CODES = {str(code.value[0]): code.name for code in StatusCode}
+
+Done = Callable[[float, Fault | None], None]
 
 
-def _own_channel(job: Job) -> Any:
-    """Channels share one socket unless told not to, and one socket reaches one server process."""
-    own, no_copies = ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)
-    return channel(grpc.aio, job.address, own, no_copies, ("grpc.max_reconnect_backoff_ms", 500))
-
-
-async def _fault(error: Any) -> Fault:
-    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return TIMEOUT
-    if error.code() == grpc.StatusCode.UNAVAILABLE:
-        await asyncio.sleep(RECONNECT_PAUSE)
-    return Fault(error.code().name, error.details())
-
-
-class Calls:
-    """A connection that makes a Detect call for each request."""
+class Connection:
+    """Several requests at a time, on a socket that is opened again whenever it is lost."""
 
     def __init__(self, job: Job, finished: Finished) -> None:
-        self._job, self._finished = job, finished
-        self._channel = _own_channel(job)
-        self._detect = self._channel.unary_unary(f"{SERVICE}/Detect")
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._new = partial(Stream if job.stream else Calls, job, partial(finished, self))
+        self._socket = self._new()
 
     def send(self, request: bytes, due: float) -> None:
-        self._tasks.add(task := asyncio.create_task(self._call(request, due)))
-        task.add_done_callback(self._tasks.discard)
+        if self._socket.retiring:
+            self._socket = self._new()
+        self._socket.send(request, due)
 
-    async def close(self) -> None:
-        await self._channel.close()
-
-    async def _call(self, request: bytes, due: float) -> None:
-        fault, left = None, due + self._job.timeout - time.perf_counter()
-        try:
-            await self._detect(request, timeout=left, metadata=self._job.metadata)
-        except grpc.RpcError as error:
-            fault = await _fault(error)
-        self._finished(self, due, fault)
+    def close(self) -> None:
+        self._socket.fail(TIMEOUT)
 
 
-class Stream:
-    """A connection with one DetectStream call, which is started again whenever it breaks."""
+class Calls(http2.Socket):
+    """A Detect call for each request."""
 
-    def __init__(self, job: Job, finished: Finished) -> None:
-        self._job, self._finished = job, finished
-        self._channel = _own_channel(job)
-        self._dues: deque[float] = deque()
-        self._reader: asyncio.Task[None] | None = None
+    method = "Detect"
+
+    def __init__(self, job: Job, done: Done) -> None:
+        super().__init__()
+        self._job, self._done = job, done
+        self._dues: dict[int, deque[float]] = {}
+        self._headers = http2.header_block(
+            {
+                ":method": "POST",
+                ":scheme": "https" if job.address.secure else "http",
+                ":path": f"/detectd.v1.Detector/{self.method}",
+                ":authority": job.address.authority,
+                "content-type": "application/grpc",
+                "te": "trailers",
+                **job.headers,
+            }
+        )
+        self._tasks = [asyncio.create_task(work) for work in (self._open(), self._watch())]
 
     def send(self, request: bytes, due: float) -> None:
-        if self._reader is None:
-            self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
-            self._reader = asyncio.create_task(self._converse())
-        self._dues.append(due)
-        self._outbox.put_nowait(request)
+        stream = self.open_stream(self._headers)
+        self._dues[stream] = deque([due])
+        self.send_data(stream, request, last=True)
 
-    async def close(self) -> None:
-        if self._reader:
-            self._reader.cancel()
-        await self._channel.close()
+    def on_data(self, stream: int, data: bytearray) -> None:
+        """The trailers say how the call went."""
 
-    async def _converse(self) -> None:
-        call = self._channel.stream_stream(f"{SERVICE}/DetectStream")(metadata=self._job.metadata)
-        work = [asyncio.create_task(job) for job in (self._read(call), self._watch())]
-        writer = asyncio.create_task(self._write(call))
-        try:
-            fault = await next(asyncio.as_completed(work))
-        finally:
-            for task in (*work, writer):
-                task.cancel()
-            call.cancel()
-        lost, self._dues, self._reader = self._dues, deque(), None
-        for due in lost:
-            self._finished(self, due, fault)
+    def on_end(self, stream: int, trailers: dict[str, str]) -> None:
+        fault = None if trailers.get("grpc-status") == "0" else _fault(trailers)
+        for due in self._dues.pop(stream, ()):
+            self._done(due, fault)
 
-    async def _write(self, call: Any) -> None:
-        try:
-            while True:
-                await call.write(await self._outbox.get())
-        except (grpc.RpcError, asyncio.InvalidStateError):
-            return  # The reader learns the cause.
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.fail(Fault("connection", str(exc or "closed by the server")))
 
-    async def _read(self, call: Any) -> Fault:
-        try:
-            while (reply := await call.read()) is not grpc.aio.EOF:
-                fault = None
-                if reply.startswith(ERROR_TAG):
-                    error = DetectStreamResponse.FromString(reply).error
-                    fault = Fault(CODES[error.code], error.message)
-                self._finished(self, self._dues.popleft(), fault)
-        except grpc.RpcError as error:
-            return await _fault(error)
-        return Fault("connection", "the server ended the stream")
+    def fail(self, fault: Fault) -> None:
+        """End the socket, and every request on it."""
+        self.retiring = True
+        for task in self._tasks:
+            task.cancel()
+        if self.transport:
+            self.transport.abort()
+        while self._dues:
+            for due in self._dues.popitem()[1]:
+                self._done(due, fault)
 
-    async def _watch(self) -> Fault:
-        while not self._dues or time.perf_counter() < self._dues[0] + self._job.timeout:
-            await asyncio.sleep(0.25)
-        return TIMEOUT
+    async def _open(self) -> None:
+        if fault := await connect(self._job.address, self):
+            self.fail(fault)
+
+    async def _watch(self) -> None:
+        """A reply that is overdue ends the socket."""
+        while True:
+            await asyncio.sleep(0.1)
+            overdue = time.perf_counter() - self._job.timeout
+            if any(dues and dues[0] < overdue for dues in self._dues.values()):
+                self.fail(TIMEOUT)
+
+
+class Stream(Calls):
+    """One DetectStream call for all the requests."""
+
+    method = "DetectStream"
+
+    def __init__(self, job: Job, done: Done) -> None:
+        super().__init__(job, done)
+        self._stream, self._replies = self.open_stream(self._headers), bytearray()
+        self._waiting = self._dues[self._stream] = deque()
+
+    def send(self, request: bytes, due: float) -> None:
+        self._waiting.append(due)
+        self.send_data(self._stream, request, last=False)
+
+    def on_data(self, stream: int, data: bytearray) -> None:
+        replies = self._replies
+        replies += data
+        while len(replies) >= (end := PREFIX + int.from_bytes(replies[1:PREFIX], "big")):
+            fault = None
+            if replies.startswith(ERROR_TAG, PREFIX, end):
+                error = DetectStreamResponse.FromString(bytes(replies[PREFIX:end])).error
+                fault = Fault(CODES[str(error.code)], error.message)
+            del replies[:end]
+            self._done(self._waiting.popleft(), fault)
+
+    def on_end(self, stream: int, trailers: dict[str, str]) -> None:
+        self.fail(_fault(trailers))
+
+
+def _fault(trailers: dict[str, str]) -> Fault:
+    if trailers.get("grpc-status", "0") == "0":
+        return Fault("connection", "the server ended the call without a reply")
+    kind = CODES.get(trailers["grpc-status"], "UNKNOWN")
+    return Fault(kind, unquote(trailers.get("grpc-message", "")))

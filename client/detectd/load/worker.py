@@ -5,21 +5,16 @@ import gc
 import pickle
 import signal
 import sys
-from collections.abc import Callable
 
-from detectd.load import rest
+from detectd.load import rest, rpc
 from detectd.load.driver import Driver
-from detectd.load.job import Connection, Finished, Job, Tally
+from detectd.load.job import Job, Tally
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
     job: Job = pickle.load(sys.stdin.buffer)
-    connect: Callable[[Job, Finished], Connection] = rest.Connection
-    if job.address.grpc:
-        from detectd.load import rpc
-
-        connect = rpc.Stream if job.stream else rpc.Calls
+    connect = rpc.Connection if job.address.grpc else rest.Connection
     # A collection that walked the imported modules would show up as latency.
     gc.freeze()
 

@@ -21,9 +21,9 @@ ERRORS: dict[int, type[errors.DetectdError]] = {
 }
 
 
-def channel(library: Any, address: Address, *extra: tuple[str, int]) -> Any:
+def channel(library: Any, address: Address) -> Any:
     """Open a channel of `grpc` or `grpc.aio`. Masks can pass gRPC's default limit of 4 MB."""
-    options = [("grpc.max_receive_message_length", -1), *extra]
+    options = [("grpc.max_receive_message_length", -1)]
     if address.secure:
         return library.secure_channel(address.authority, grpc.ssl_channel_credentials(), options)
     return library.insecure_channel(address.authority, options)
