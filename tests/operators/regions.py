@@ -14,8 +14,8 @@ HOSTILE = [
 ]
 
 
-def normal(seed, *shape, dtype=np.float32):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype)
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def regions(seed, batch, count, width, height):
@@ -25,6 +25,20 @@ def regions(seed, batch, count, width, height):
     sides = np.exp(random.uniform(np.log(8), np.log(min(width, height)), (batch, count, 1)))
     sides = sides * random.uniform(0.6, 1.6, (batch, count, 2))
     return np.concatenate([centres - sides / 2, centres + sides / 2], 2).astype(np.float32)
+
+
+def with_hostile(rois):
+    rois[0, : len(HOSTILE)] = HOSTILE
+    return rois
+
+
+def regions_and_map(channels, unit=1):
+    """Make the inputs of a pooling operator, whose regions are in this many pixels."""
+    return lambda _, batch: [
+        with_hostile(regions(0, batch, 30, 200, 160) / unit),
+        counts(batch, 30),
+        normal(1, batch, channels, 20, 25),
+    ]
 
 
 def counts(batch, most):
@@ -54,3 +68,10 @@ def by_image(pooled, count):
     for slots, (filled,) in zip(pooled, count, strict=True):
         assert not slots[filled:].any()
     return np.concatenate([slots[:filled] for slots, (filled,) in zip(pooled, count, strict=True)])
+
+
+def assert_attributes_of_parts(row, library, *parts):
+    """An operator made of others has their attributes, which their own tests hold to the twins."""
+    rows = [library.operators[name] for name in parts]
+    expected = {item["name"]: item["default"] for part in rows for item in part["attributes"]}
+    assert {item["name"]: item["default"] for item in row["attributes"]} == expected

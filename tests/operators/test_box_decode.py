@@ -3,6 +3,8 @@ import pytest
 
 from detectd_runtime.operators.box_decode import Code, box_decode
 from tests.operators.caffe_layer import detection_rows
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
 from tests.operators.regions import normal, priors
 
 
@@ -38,3 +40,21 @@ def test_worked_examples(attributes, expected):
         anchors[0, 1, 0, 1] = 0.05
     (boxes,) = box_decode(np.float32([[[1, 2, 0, 0]]]), anchors, **attributes)
     np.testing.assert_allclose(boxes[0, 0], expected, 1e-6)
+
+
+def shared(_, batch):
+    return [normal(0, batch, 300, 4), priors(1, 300)]
+
+
+def separate(_, batch):
+    return [normal(0, batch, 90, 3, 4), np.concatenate([priors(n, 90) for n in range(batch)])]
+
+
+class TestKernel(Checks):
+    operator = "DetectdBoxDecode"
+    cases = (
+        Case("centre", {"scale_x": 320.0, "scale_y": 240.0}, shared, atol=1e-4),
+        Case("corner", {"code": 0, "clip": 1}, separate),
+        Case("corner-size", {"code": 2, "variance_in_target": 1}, shared),
+        Case("tensorflow", {"code": 3}, separate),
+    )

@@ -4,7 +4,9 @@ import pytest
 from onnx import TensorProto, helper
 
 from detectd_runtime.operators.crop_and_resize import crop_and_resize
-from tests.operators.regions import by_image, counts, normal, regions
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
+from tests.operators.regions import by_image, counts, normal, regions, regions_and_map
 
 
 def onnx_crop(features, roi, height, width, extrapolation):
@@ -38,3 +40,27 @@ def test_agrees_with_onnx_runtime(height, width):
         for roi in rois[image, : count[image, 0]]
     ]
     np.testing.assert_allclose(by_image(found, count), expected, atol=2e-5)
+
+
+class TestKernel(Checks):
+    operator = "DetectdCropAndResize"
+    cases = (
+        Case("deep", {"height": 6, "width": 9}, regions_and_map(40, 200)),
+        Case("image", {"height": 1, "width": 5, "extrapolation": 7.0}, regions_and_map(3, 200)),
+    )
+
+
+@pytest.mark.gpu
+def test_agrees_with_nvidia(engines):
+    rois, features = regions(0, 3, 50, 99, 99) / 99, normal(1, 3, 64, 20, 25)
+    (theirs,) = engines.plugin_work(
+        "CropAndResizeDynamic",
+        {"crop_height": 6, "crop_width": 9},
+        [features, rois[..., None]],
+        ["float32"],
+    ).run()
+    inputs = [rois, np.full((3, 1), 50, np.int32), features]
+    work = engines.plugin_work(
+        "DetectdCropAndResize", {"height": 6, "width": 9}, inputs, ["float32"]
+    )
+    np.testing.assert_allclose(work.run()[0], theirs, atol=1e-4)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from detectd_runtime.operators.normalize import normalize
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
 from tests.operators.regions import normal
 
 
@@ -20,3 +22,19 @@ def test_half_precision_does_not_overflow_and_zero_stays_zero():
     features = np.float16([[[[3000, 0]], [[4000, 0]]]])
     (found,) = normalize(features, np.float32([10]))
     np.testing.assert_array_equal(found, np.float16([[[[6, 0]], [[8, 0]]]]), strict=True)
+
+
+def maps(channels, height, width, scales):
+    return lambda _, batch: [normal(0, batch, channels, height, width), normal(1, scales)]
+
+
+class TestKernel(Checks):
+    operator = "DetectdNormalize"
+    cases = (
+        Case("ssd", {}, maps(512, 6, 6, 512)),
+        Case("deep", {"epsilon": 0.5}, maps(700, 2, 8, 1)),
+        Case("shallow", {}, maps(3, 48, 50, 3)),
+        Case("odd", {}, maps(70, 5, 7, 70)),
+        Case("image", {"across_spatial": 1}, maps(20, 32, 32, 20)),
+        Case("odd-image", {"across_spatial": 1}, maps(5, 5, 7, 1)),
+    )

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from detectd_runtime.operators.proposals import proposals
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
 from tests.operators.regions import distinct, normal, placements
 
 WIDTH, HEIGHT = 160, 128
@@ -63,3 +65,34 @@ def test_caffe_drops_small_boxes_first_and_includes_the_last_pixel():
     assert rois[0, : count.item()].tolist() == [[20, 0, 30, 10], [40, 0, 44, 10]]
     rois, count, _ = proposals(*inputs, **attributes, pre_nms_top_k=2)
     assert rois[0, : count.item()].tolist() == [[20, 0, 30, 10]]
+
+
+def heads_case(name, strides, background=False, **attributes):
+    def make(_, batch):
+        inputs, _ = pyramid(batch, strides)
+        for objectness in inputs[1::2]:
+            objectness[1:2] = -np.inf
+        if background:
+            inputs[1::2] = [np.hstack([-half, half]) for half in inputs[1::2]]
+        return inputs
+
+    return Case(name, pyramid(1, strides, **attributes)[1], make, atol=1e-3)
+
+
+class TestKernel(Checks):
+    operator = "DetectdProposals"
+    cases = (
+        heads_case("pyramid", [1, 8, 32], pre_nms_top_k=500, max_proposals=450),
+        heads_case("sparse", [8, 16], pre_nms_top_k=900, max_proposals=300, min_score=1.5),
+        heads_case(
+            "caffe",
+            [4],
+            background=True,
+            pre_nms_top_k=2500,
+            max_proposals=380,
+            iou=0.1,
+            min_size=12.0,
+            weights=[1.0, 2.0, 3.0, 4.0],
+            caffe=1,
+        ),
+    )

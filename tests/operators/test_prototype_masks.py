@@ -4,18 +4,20 @@ import pytest
 from detectd_runtime.geometry import mask_windows
 from detectd_runtime.manifest import Manifest, MaskPlanes
 from detectd_runtime.operators.prototype_masks import prototype_masks
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
 from tests.operators.regions import counts, normal, regions
 
 SIZE = {"input_width": 96, "input_height": 80}
 
 
-def inputs(batch, channels_first, width=24, dtype=np.float32):
-    head = normal(0, batch, 50, 13, dtype=dtype)
+def inputs(batch, channels_first, width=24):
+    head = normal(0, batch, 50, 13)
     settings = np.ones((batch, 4), np.int32)
     settings[3::4, 3] = 0
     return [
         head.swapaxes(1, 2).copy() if channels_first else head,
-        normal(1, batch, 9, 20, width, dtype=dtype),
+        normal(1, batch, 9, 20, width),
         regions(2, batch, 10, 96, 80),
         np.random.default_rng(3).integers(0, 50, (batch, 10), np.int32),
         counts(batch, 10),
@@ -37,3 +39,11 @@ def test_is_the_whole_product_inside_each_window_and_zero_elsewhere(channels_fir
     (found,) = prototype_masks(*inputs(4, channels_first), **SIZE, channels_first=channels_first)
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert found[0].any((1, 2)).all()
+
+
+class TestKernel(Checks):
+    operator = "DetectdPrototypeMasks"
+    cases = (
+        Case("yolov8", SIZE | {"channels_first": 1}, lambda _, batch: inputs(batch, 1, 240)),
+        Case("odd", SIZE, lambda _, batch: inputs(batch, 0, 23)),
+    )

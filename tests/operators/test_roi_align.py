@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from detectd_runtime.operators.roi_align import roi_align
-from tests.operators.regions import HOSTILE, by_image, counts, normal, regions
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
+from tests.operators.regions import HOSTILE, by_image, counts, normal, regions, with_hostile
 
 SCALES = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
 
 
-def pyramid(batch, channels, dtype=np.float32):
+def pyramid(batch, channels):
     shapes = [(int(512 * scale), int(640 * scale)) for scale in SCALES]
-    return [normal(3, batch, channels, *shape, dtype=dtype) for shape in shapes]
+    return [normal(3, batch, channels, *shape) for shape in shapes]
 
 
 @pytest.mark.parametrize("aligned", [0, 1])
@@ -47,3 +49,22 @@ def test_survives_any_region(aligned):
     )
     assert np.isfinite(found).all()
     assert not found[0, :4].any()
+
+
+def aligned_case(name, channels, slots, scales, height, width, **attributes):
+    def make(_, batch):
+        levels = [normal(3, batch, channels, int(96 * s), int(120 * s)) for s in scales]
+        return [with_hostile(regions(0, batch, slots, 120, 96)), counts(batch, slots), *levels]
+
+    attributes |= {"height": height, "width": width, "scales": scales, "canonical_size": 60.0}
+    return Case(name, attributes, make, atol=2e-5, exact_on_nan=False)
+
+
+class TestKernel(Checks):
+    operator = "DetectdRoiAlign"
+    cases = (
+        aligned_case("box-head", 140, 24, SCALES, 7, 7, sampling_ratio=2),
+        aligned_case("mask-head", 32, 14, SCALES[1:], 9, 14, aligned=1),
+        aligned_case("few-channels", 6, 30, SCALES[:2], 2, 3, aligned=1),
+        aligned_case("few-regions", 33, 12, SCALES[:1], 2, 2, sampling_ratio=3),
+    )

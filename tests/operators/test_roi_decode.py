@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from detectd_runtime.operators.roi_decode import roi_decode
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
 from tests.operators.regions import counts, normal, placements, regions
 
 
-def inputs(batch, slots=30, classes=5, dtype=np.float32):
+def inputs(batch, slots=30, classes=5):
     return [
-        normal(0, batch, slots, classes, dtype=dtype) * 3,
-        normal(1, batch, slots, classes * 4, dtype=dtype) * 10,
+        normal(0, batch, slots, classes) * 3,
+        normal(1, batch, slots, classes * 4) * 10,
         regions(2, batch, slots, 200, 160),
         counts(batch, slots),
         placements(batch, 200, 160),
@@ -36,3 +38,11 @@ def test_agrees_with_torchvision():
         np.testing.assert_allclose(scores[image].ravel()[order], best, 1e-5)
         np.testing.assert_allclose(boxes[image].reshape(-1, 4)[order], corners, atol=1e-3)
         np.testing.assert_array_equal(order % 4 + 1, labels)
+
+
+class TestKernel(Checks):
+    operator = "DetectdRoiDecode"
+    cases = (
+        Case("coco", {}, lambda _, batch: inputs(batch, 10, 91), atol=1e-3),
+        Case("one-class", {"min_size": 20.0}, lambda _, batch: inputs(batch, 33, 2), atol=1e-3),
+    )

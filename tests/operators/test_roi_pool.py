@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from detectd_runtime.operators.roi_pool import roi_pool
-from tests.operators.regions import HOSTILE, by_image, counts, normal, regions
+from tests.operators.cases import Case
+from tests.operators.checks import Checks
+from tests.operators.regions import HOSTILE, by_image, counts, normal, regions, regions_and_map
 
 
 def test_agrees_with_torchvision():
@@ -22,3 +24,11 @@ def test_survives_any_region():
     (found,) = roi_pool(np.float32([HOSTILE]), counts(1, 8), features, height=1, width=1, scale=1)
     assert not found[0, :4].any()
     np.testing.assert_array_equal(found[0, 4, :, 0, 0], features[0].max((1, 2)))
+
+
+class TestKernel(Checks):
+    operator = "DetectdRoiPool"
+    cases = (
+        Case("deep", {"height": 7, "width": 7, "scale": 0.125}, regions_and_map(130), 0, 0),
+        Case("shallow", {"height": 2, "width": 3, "scale": 0.25}, regions_and_map(5), 0, 0),
+    )

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from detectd_models.errors import ModelError
 from detectd_models.migration import foreign, rewrite
+from detectd_runtime.files import replace
 
 ENGINE = "is a built TensorRT engine; migrate the .onnx file that it was built from"
 NOT_GRAPHS = {
@@ -31,7 +32,7 @@ def migrate(source: Path, output: Path) -> None:
     try:
         model = onnx.load(source, "protobuf")
         replaced = rewrite(model)
-        output.write_bytes(model.SerializeToString())
+        replace(output, model.SerializeToString())
     except DecodeError as error:
         raise ModelError(f"{source} is not an ONNX file, or is cut short") from error
     except (OSError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -28,7 +28,8 @@ class EfficientNms(Plugin):
         kind = splice.float_type(inputs[0])
         # This plugin's thresholds include their own value, in the scores' type; ours do not.
         least = helper.tensor_dtype_to_np_dtype(kind).type(self.score_threshold)
-        confidence, iou = np.nextafter(np.float32([least, self.iou_threshold]), np.float32(-1))
+        inclusive = np.array([least, self.iou_threshold], np.float32)
+        confidence, iou = np.nextafter(inclusive, np.float32(-1))
         limit = self.max_output_boxes
         count, boxes, scores, classes, _ = splice.custom(
             "BatchedNms",

@@ -52,7 +52,7 @@ def tile(sizes: Array, width: int, height: int, step: tuple[float, float], offse
     """Return the corners [H*W*P,4] of P boxes, given as width and height, around each cell."""
     cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2)
     centres = (cells + offset) * step
-    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1).reshape(-1, 4)
+    return np.dstack([centres - sizes / 2, centres + sizes / 2]).reshape(-1, 4)
 
 
 def with_variances(boxes: Array, variances: Sequence[float]) -> Array:

@@ -10,6 +10,8 @@ from detectd_runtime.operators.ranking import best_first
 from detectd_runtime.operators.roi_decode import MAX_LOG_SCALE, bounds
 from detectd_runtime.operators.suppression import suppress
 
+LOWEST = float(np.finfo(np.float32).min)
+
 
 def proposals(
     placement: Array,
@@ -20,7 +22,7 @@ def proposals(
     max_proposals: int,
     iou: float = 0.7,
     min_size: float = 0.001,
-    min_score: float = -np.inf,
+    min_score: float = LOWEST,
     weights: Sequence[float] = (1, 1, 1, 1),
     max_log_scale: float = MAX_LOG_SCALE,
     caffe: int = 0,
@@ -67,7 +69,7 @@ def proposals(
             boxes, values = boxes[large], values[chosen[large]]
             best = _best(values, pre_nms_top_k)
             boxes, values = boxes[best], values[best]
-            kept = suppress(boxes, values, np.zeros_like(best), iou, max_proposals, offset=extra)
+            kept = suppress(boxes, values, np.zeros_like(best), iou, max_proposals, offset=caffe)
             found.append((boxes[kept], values[kept]))
         boxes, values = map(np.concatenate, zip(*found, strict=True))
         best = _best(values, max_proposals)

@@ -33,7 +33,7 @@ def prototype_masks(
 
     masks = np.zeros((batch, boxes.shape[1], height, width), np.float32)
     wanted = (np.arange(boxes.shape[1]) < count) & (settings[:, 3:] != 0)
-    wanted &= (indices >= 0) & (indices < coefficients.shape[1])
+    wanted &= (indices >= 0) & (indices < coefficients.shape[1]) & np.isfinite(boxes).all(axis=2)
     for image, slot in np.argwhere(wanted):
         (x1, y1), (x2, y2) = first[image, slot], last[image, slot]
         rows = prototypes[image, :, y1:y2, x1:x2].swapaxes(0, 1)

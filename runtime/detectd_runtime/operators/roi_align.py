@@ -69,7 +69,7 @@ def _weights(
 ) -> tuple[slice, Array]:
     """Return the cells that a region reads along one axis, and their weights in each bin."""
     step = length / np.float32(bins)
-    samples = sampling_ratio or ceil(min(step, 2 * side))
+    samples = sampling_ratio or ceil(np.fmax(np.fmin(step, 2 * side), 0))
     if samples < 1:
         return slice(0, 1), np.zeros((bins, 1), np.float32)
     within = np.arange(0.5, samples, dtype=np.float32) * (step / np.float32(samples))

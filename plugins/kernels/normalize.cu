@@ -1,0 +1,170 @@
+#include <algorithm>
+
+#include "kernels/common.cuh"
+
+namespace detectd {
+namespace {
+
+constexpr int kThreads = 512;
+// The blocks that share one image with `across_spatial`.
+constexpr int kMostParts = 128;
+
+struct Problem {
+    const float* scales;
+    bool shared_scale;
+    float epsilon;
+    int channels;
+    // Of one plane, in packs.
+    int length;
+
+    __device__ float scale(int channel) const { return scales[shared_scale ? 0 : channel]; }
+};
+
+// A thread keeps this many packs in registers, so that up to 512 channels are read only once.
+template <class P>
+constexpr int kKept = std::min<int>(32, 128 / sizeof(P));
+
+// A block takes `lanes` packs of every plane. Its threads form rows, which share out the channels.
+template <class P>
+__global__ void __launch_bounds__(kThreads, 2)
+    across_channels(Problem problem, int lanes, const P* __restrict__ input,
+                    P* __restrict__ output) {
+    __shared__ float sums[P::kSize][kThreads];
+    const int rows = kThreads / lanes, lane = threadIdx.x % lanes, row = threadIdx.x / lanes;
+    const int position = blockIdx.x * lanes + lane, length = problem.length;
+    const int channels = position < length ? problem.channels : 0;
+    input += blockIdx.y * problem.channels * length + position;
+    output += blockIdx.y * problem.channels * length + position;
+
+    P kept[kKept<P>];
+    const auto for_each_pack = [&](auto use) {
+#pragma unroll
+        for (int item = 0; item < kKept<P>; ++item) {
+            if (row + item * rows < channels) use(kept[item], row + item * rows);
+        }
+        for (int channel = row + kKept<P> * rows; channel < channels; channel += rows) {
+            use(input[channel * length], channel);
+        }
+    };
+#pragma unroll
+    for (int item = 0; item < kKept<P>; ++item) {
+        if (row + item * rows < channels) kept[item] = input[(row + item * rows) * length];
+    }
+    float totals[P::kSize] = {};
+    for_each_pack([&](P pack, int) {
+#pragma unroll
+        for (int at = 0; at < P::kSize; ++at) {
+            const float value = pack.items[at];
+            totals[at] += value * value;
+        }
+    });
+#pragma unroll
+    for (int at = 0; at < P::kSize; ++at) sums[at][threadIdx.x] = totals[at];
+    __syncthreads();
+    for (int at = row; at < P::kSize; at += rows) {
+        float total = 0;
+        for (int other = 0; other < rows; ++other) total += sums[at][other * lanes + lane];
+        sums[at][lane] = rsqrtf(total + problem.epsilon);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int at = 0; at < P::kSize; ++at) totals[at] = sums[at][lane];
+    for_each_pack([&](P pack, int channel) {
+        const float scale = problem.scale(channel);
+#pragma unroll
+        for (int at = 0; at < P::kSize; ++at)
+            pack.items[at] = float(pack.items[at]) * totals[at] * scale;
+        output[channel * length] = pack;
+    });
+}
+
+// Every thread gets the same sum, in a fixed order.
+__device__ float block_sum(float value) {
+    __shared__ float sums[kThreads / 32];
+    const int lane = threadIdx.x % 32;
+    value = warp_reduce(value, Sum());
+    if (lane == 0) sums[threadIdx.x / 32] = value;
+    __syncthreads();
+    return warp_reduce(lane < kThreads / 32 ? sums[lane] : 0, Sum());
+}
+
+template <class P>
+__global__ void __launch_bounds__(kThreads) sum_squares(int size, const P* input, float* parts) {
+    float total = 0;
+#pragma unroll 4
+    for (unsigned at = blockIdx.x * kThreads + threadIdx.x; at < size; at += gridDim.x * kThreads) {
+        const P pack = input[blockIdx.y * size + at];
+        for (const float value : pack.items) total += value * value;
+    }
+    total = block_sum(total);
+    if (threadIdx.x == 0) parts[blockIdx.y * kMostParts + blockIdx.x] = total;
+}
+
+template <class P>
+__global__ void __launch_bounds__(kThreads)
+    across_image(Problem problem, const float* parts, const P* __restrict__ input,
+                 P* __restrict__ output) {
+    // The last images are the likeliest to be in the cache still.
+    const int image = gridDim.y - 1 - blockIdx.y, size = problem.channels * problem.length;
+    const float part = threadIdx.x < gridDim.x ? parts[image * kMostParts + threadIdx.x] : 0;
+    const float inverse = rsqrtf(block_sum(part) + problem.epsilon);
+#pragma unroll 4
+    for (unsigned at = blockIdx.x * kThreads + threadIdx.x; at < size; at += gridDim.x * kThreads) {
+        P pack = input[image * size + at];
+        const float scale = problem.scale(at / problem.length);
+        for (auto& value : pack.items) value = float(value) * inverse * scale;
+        output[image * size + at] = pack;
+    }
+}
+
+template <class P>
+void launch_with(const Call& call) {
+    const Tensor &in = call.inputs[0], &scales = call.inputs[1];
+    const Problem problem{scales.as<float>(), scales.size() == 1, call.attributes.real("epsilon"),
+                          in.dim(1), in.dim(2) * in.dim(3) / P::kSize};
+    P* output = call.outputs[0].as<P>();
+    if (call.attributes.flag("across_spatial")) {
+        const int size = problem.channels * problem.length;
+        const Grid grid{dim3(std::min(ceil_div(size, 4 * kThreads), kMostParts), in.dim(0)),
+                        kThreads};
+        float* parts = static_cast<float*>(call.workspace);
+        launch(sum_squares<P>, grid, call.stream, size, in.as<P>(), parts);
+        return launch(across_image<P>, grid, call.stream, problem, parts, in.as<P>(), output);
+    }
+    // As wide as the registers allow, and at least a cache line or a warp.
+    int lanes = kKept<P>;
+    while (lanes < kThreads && kThreads / (2 * lanes) * kKept<P> >= problem.channels) lanes *= 2;
+    launch(across_channels<P>, {dim3(ceil_div(problem.length, lanes), in.dim(0)), kThreads},
+           call.stream, problem, lanes, in.as<P>(), output);
+}
+
+void run(const Call& call) {
+    const Tensor& in = call.inputs[0];
+    const int area = in.dim(2) * in.dim(3);
+    // SSD300's map of 38 x 38 is a multiple of four halves, but not of eight.
+    if (in.type == DataType::Float16 && area % 8 == 4) return launch_with<Pack<__half, 4>>(call);
+    with_pack(in.type, area, [&](auto pack) { launch_with<decltype(pack)>(call); });
+}
+
+Shapes shapes(const Attributes&, const Shapes& in) { return {in[0]}; }
+
+size_t workspace(const Call& call) {
+    return call.attributes.flag("across_spatial") * sizeof(float) * kMostParts *
+           call.inputs[0].dim(0);
+}
+
+const Row row({
+    "DetectdNormalize",
+    "The L2 normalisation of SSD: `x / sqrt(sum(x^2) + epsilon) * scale`, summed in FP32.",
+    {{"features", Feature, "[N,C,H,W]", ""}, {"scales", Float, "[1] or [C]", ""}},
+    {{"normalized", Feature, "[N,C,H,W]", ""}},
+    {flag("across_spatial", "Sum over the whole image, not over each cell's channels."),
+     real("epsilon", "").at_least(0).otherwise(1e-10)},
+    "",
+    shapes,
+    run,
+    workspace,
+});
+
+}  // namespace
+}  // namespace detectd
