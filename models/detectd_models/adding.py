@@ -4,6 +4,7 @@ from detectd_models import sources
 from detectd_models.errors import ModelError
 from detectd_models.options import ImportOptions
 from detectd_models.repository import Entry, Repository
+from detectd_models.verification import verify
 
 
 def add_source(repository: Repository, source: str, options: ImportOptions) -> Entry:
@@ -17,4 +18,5 @@ def add_source(repository: Repository, source: str, options: ImportOptions) -> E
         imported = sources.load(source, options)
     except OSError as error:
         raise ModelError(f"Cannot read {source}: {error}") from error
+    verify(imported)
     return repository.add(name, imported.model, imported.manifest, fingerprint)

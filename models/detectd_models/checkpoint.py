@@ -53,7 +53,9 @@ class Modules:
     def __init__(self, graph: Graph, weights: Checkpoint, epsilon: float = 1e-5) -> None:
         self.graph, self.weights, self._epsilon = graph, weights, epsilon
 
-    def conv(self, name: str, x: str, norm: str = "", stride: int = 1, dilation: int = 1) -> str:
+    def conv(
+        self, name: str, x: str, norm: str = "", stride: int = 1, dilation: int = 1, groups: int = 1
+    ) -> str:
         """A convolution that pads by half its size, with the batch norm `norm` folded in."""
         weights = self.weights
         kernel = weights[f"{name}.weight"]
@@ -65,9 +67,8 @@ class Modules:
             kernel = kernel * gain[:, None, None, None]
             bias = (bias - weights[f"{norm}.running_mean"]) * gain + weights[f"{norm}.bias"]
         pads = [kernel.shape[2] // 2 * dilation] * 4
-        return self.graph.op(
-            "Conv", x, kernel, bias, strides=[stride] * 2, pads=pads, dilations=[dilation] * 2
-        )
+        layout = {"strides": [stride] * 2, "pads": pads, "dilations": [dilation] * 2}
+        return self.graph.op("Conv", x, kernel, bias, group=groups, **layout)
 
     def linear(self, name: str, x: str, scale: float = 1) -> str:
         product = self.graph.op("MatMul", x, self.weights[f"{name}.weight"].T * scale)
@@ -96,10 +97,12 @@ class Modules:
     def _block(self, name: str, x: str, stride: int, dilation: int) -> str:
         bottleneck = f"{name}.conv3.weight" in self.weights
         steps = (1, stride, 1) if bottleneck else (stride, 1)
+        width, share = self.weights[f"{name}.conv2.weight"].shape[:2]
         y = x
         for index, step in enumerate(steps, 1):
             y = self.relu(y) if index > 1 else y
-            y = self.conv(f"{name}.conv{index}", y, f"{name}.bn{index}", step, dilation)
+            groups = width // share if index == 2 else 1  # More than 1 in a ResNeXt.
+            y = self.conv(f"{name}.conv{index}", y, f"{name}.bn{index}", step, dilation, groups)
         if f"{name}.downsample.0.weight" in self.weights:
             x = self.conv(f"{name}.downsample.0", x, f"{name}.downsample.1", stride)
         return self.relu(self.graph.op("Add", y, x))

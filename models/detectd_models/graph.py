@@ -57,6 +57,11 @@ class Graph:
     def slice(self, tensor: str, axis: int, start: int, stop: int) -> str:
         return self.op("Slice", tensor, [start], [stop], [axis])
 
+    def enlarge(self, maps: str, factor: int) -> str:
+        """Upsample to the nearest cell."""
+        rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self.op("Resize", maps, "", np.array([1.0, 1.0, factor, factor]), **rule)
+
     def custom(
         self, name: str, inputs: Iterable[Operand], outputs: Sequence[TensorType], **attributes: Any
     ) -> list[str]:
@@ -65,11 +70,16 @@ class Graph:
         self._types += map(_declare, names, outputs)
         return self._node(PREFIX + name, inputs, names, attributes, DOMAIN)
 
-    def pixels(self, normalisation: Normalisation) -> str:
-        """Return the input as the network wants it: FLOAT [batch, channels, height, width]."""
+    def pixels(self, normalisation: Normalisation, shown: str | None = None) -> str:
+        """Return the input as the network wants it: FLOAT [batch, channels, height, width].
+
+        Where the tensor `shown` is 0 and not 1, so is the result.
+        """
         image = self.op("Transpose", self.op("Cast", "pixels", to=FLOAT), perm=[0, 3, 1, 2])
         if normalisation.offset.any():
             image = self.op("Sub", image, normalisation.offset)
+        if shown:
+            image = self.op("Mul", image, shown)
         self._mixing = self.op("Conv", image, normalisation.mixing)
         return self._mixing
 

@@ -26,16 +26,17 @@ cell phone, microwave, oven, toaster, sink, refrigerator, book, clock, vase, sci
 hair drier, toothbrush""",
     )
 )
-# COCO numbers its categories up to 90, and never annotated these.
-_COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+# COCO numbers those up to 90. The gaps are categories that it never annotated.
+COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
 def reported(names: Sequence[str]) -> list[int]:
     """Return the places in a checkpoint's list of names that are classes it was trained on."""
-    annotated = [index for index in range(len(names)) if index not in _COCO_GAPS]
-    if tuple(names[index] for index in annotated) == COCO:
-        return annotated
-    return [index for index, name in enumerate(names) if name.upper() != "N/A"]
+    if len(names) == COCO_IDS[-1] + 1 and tuple(names[index] for index in COCO_IDS) == COCO:
+        return list(COCO_IDS)
+    if kept := [index for index, name in enumerate(names) if name.upper() != "N/A"]:
+        return kept
+    raise ModelError('The model has no class but "N/A"')
 
 
 def choose(file: Path | None, count: int, own: Sequence[str] | None = None) -> tuple[str, ...]:
@@ -46,7 +47,7 @@ def choose(file: Path | None, count: int, own: Sequence[str] | None = None) -> t
         log.warning("The model's %d classes are %s; --labels FILE names them.", count, stand_in)
         return COCO if known else tuple(f"class{index}" for index in range(count))
     names = tuple(own or ()) if file is None else read(file)
-    if len(names) == count + 1 and names[0].strip("_").lower() == "background":
+    if len(names) == count + 1 and names[0].strip("_").lower() in ("background", "bg", "n/a"):
         names = names[1:]
     if len(names) != count:
         raise ModelError(
@@ -74,7 +75,8 @@ def _from_lines(text: str) -> list[str]:
 def _from_yaml(path: Path, text: str) -> list[str]:
     try:
         # The base loader makes only strings, so the classes "no" and "010" keep their spelling.
-        names = yaml.load(text, yaml.BaseLoader)
+        # It reads JSON too, once that has no tabs.
+        names = yaml.load(text.expandtabs(), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ModelError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if isinstance(names, dict):

@@ -110,7 +110,7 @@ _FLAGS: list[tuple[str, Any, str | None, str]] = [
     ("--channels", _choice(Literal["rgb", "bgr"]), None, "The channel order the network reads."),
     ("--mean", _triple, "M[,M,M]", "Subtracted from pixels of 0 to 255, in that order."),
     ("--std", _divisors, "S[,S,S]", "Then divides them."),
-    ("--priors", _FILE, None, "JSON that describes the priors of a raw SSD head."),
+    ("--priors", _FILE, None, "JSON with the priors of a raw SSD head, or an R-CNN's anchors."),
 ]
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from detectd_models.graph import FLOAT, Graph
 from detectd_models.importers.darknet.cfg import Section
 from detectd_models.importers.darknet.weights import Weights
@@ -100,8 +98,7 @@ class Layers:
 
     def _add_upsample(self, section: Section, x: Map) -> Map:
         stride = section.integer("stride", 2, high=255)
-        layout = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        name = self._graph.op("Resize", x.name, "", np.array([1.0, 1, stride, stride]), **layout)
+        name = self._graph.enlarge(x.name, stride)
         if (scale := section.number("scale", 1)) != 1:
             name = self._graph.op("Mul", name, scale)
         return Map(name, x.channels, x.height * stride, x.width * stride)
