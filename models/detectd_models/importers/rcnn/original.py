@@ -31,7 +31,7 @@ def reference(
         reason = " ".join(str(error).partition("\n")[2].split())[:200]
         raise ModelError(f"{weights.path} is not an R-CNN on a ResNet-FPN: {reason}") from None
 
-    model.rpn.head.register_forward_hook(lambda _, __, out: (_untied(out[0]), out[1]))
+    model.rpn.head.register_forward_hook(break_ties)
 
     def run(pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
         model.transform.fixed_size = pixels.shape[1::-1]
@@ -52,12 +52,13 @@ def reference(
     return run_all
 
 
-def _untied(levels: list[Any]) -> list[Any]:
-    """Replace objectness by its rank. torchvision breaks ties at will, and we by index."""
+def break_ties(head: object, inputs: object, outputs: tuple[Any, Any]) -> tuple[Any, Any]:
+    """A hook that replaces objectness by its rank: torchvision breaks ties at will, we by index."""
+    levels, deltas = outputs
     values = torch.cat([level.flatten() for level in levels])
     values[values.argsort(descending=True, stable=True)] = torch.linspace(2, -2, len(values))
     parts = values.split([level.numel() for level in levels])
-    return [part.view(level.shape) for part, level in zip(parts, levels, strict=True)]
+    return [part.view(level.shape) for part, level in zip(parts, levels, strict=True)], deltas
 
 
 def _modules(weights: Checkpoint, anchors: Anchors, normalisation: Normalisation) -> Any:

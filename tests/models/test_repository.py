@@ -1,0 +1,181 @@
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import detectd
+from detectd_models import sources
+from detectd_models.adding import add_source
+from detectd_models.errors import ModelError
+from detectd_models.options import ImportOptions
+from detectd_models.repository import Repository
+from detectd_runtime.manifest import Manifest
+from tests.serving import serve
+
+FILES = {"graph.onnx", "manifest.json", "model.py", "source.sha256"}
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "models")
+
+
+def add(repository, name, *labels):
+    manifest = Manifest(family="test", labels=labels, width=8, height=8, resize="stretch")
+    return repository.add(name, onnx.ModelProto(doc_string=labels[0]), manifest, labels[0])
+
+
+def whole_models(repository):
+    """Return each model's first label, having checked every folder that Triton would look at."""
+    seen = {}
+    for home in filter(Path.is_dir, repository.path.iterdir()):
+        entry = repository.get(home.name)
+        for version in filter(Path.is_dir, home.iterdir()):
+            assert {path.name for path in version.iterdir()} == FILES
+        beside = Manifest.model_validate_json((entry.folder / "manifest.json").read_bytes())
+        assert entry.manifest == beside
+        assert onnx.load(entry.folder / "graph.onnx").doc_string == beside.labels[0]
+        seen[home.name] = beside.labels[0]
+    return seen
+
+
+def test_the_previous_version_stays_and_older_ones_go(repository):
+    for label in "abcd":
+        entry = add(repository, "m", label)
+    assert repository.models() == [entry]
+    assert sorted(path.name for path in entry.folder.parent.iterdir()) == ["3", "4", "config.pbtxt"]
+    assert [path.name for path in repository.path.parent.iterdir()] == ["models"]
+
+
+CHANGE = """
+import os, signal, sys
+from pathlib import Path
+from tests.models.test_repository import Repository, add
+
+def kill_at(step):
+    def hook(event, arguments):
+        nonlocal step
+        if event in ("os.rename", "shutil.rmtree") or event == "open" and arguments[1] == "w":
+            if (step := step - 1) == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+    sys.addaudithook(hook)
+
+for step in sys.stdin:
+    if (child := os.fork()) == 0:
+        repository = Repository(Path(sys.argv[1]))
+        kill_at(int(step))
+        add(repository, "m", "new")
+        add(repository, "n", "new")
+        repository.remove("o")
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+def test_a_kill_before_any_step_leaves_only_whole_models(repository):
+    command, states = [sys.executable, "-c", CHANGE, repository.path], []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    before = Repository(repository.path.with_name("before"))
+    for name, label in [("m", "older"), ("m", "old"), ("o", "old")]:
+        add(before, name, label)
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as changer:
+        for step in itertools.count(1):
+            shutil.rmtree(repository.path, ignore_errors=True)
+            shutil.copytree(before.path, repository.path)
+            print(step, file=changer.stdin, flush=True)
+            status = int(changer.stdout.readline())
+            if (state := whole_models(repository)) not in states:
+                states.append(state)
+            if status != -signal.SIGKILL:
+                break
+            add(repository, "m", "after")
+            assert whole_models(repository)["m"] == "after"
+    assert status == 0
+    assert states == [
+        {"m": "old", "o": "old"},
+        {"m": "new", "o": "old"},
+        {"m": "new", "n": "new", "o": "old"},
+        {"m": "new", "n": "new"},
+    ]
+
+
+def test_writers_take_turns(repository):
+    with ThreadPoolExecutor(4) as pool:
+        entries = list(pool.map(lambda label: add(repository, "m", label), "abcdefgh"))
+    assert sorted(entry.version for entry in entries) == list(range(1, 9))
+    assert whole_models(repository) == {"m": max(entries).manifest.labels[0]}
+
+
+def test_a_repository_that_is_a_mount_of_its_own(repository, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    add(repository, "m", "a")
+    add(repository, "m", "b")
+    assert whole_models(repository) == {"m": "b"}
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "../outside", "a/b", "/tmp/x", "a\n", "a" * 101])
+def test_names_cannot_reach_outside(repository, name):
+    add(Repository(repository.path.parent), "outside", "a")
+    for action in (repository.get, repository.remove, lambda name: add(repository, name, "a")):
+        with pytest.raises(ModelError, match="cannot be a model's name"):
+            action(name)
+    assert [path.name for path in repository.path.parent.glob("[a-z]*")] == ["outside"]
+
+
+def test_other_peoples_models_are_left_alone(repository):
+    (repository.path / "theirs/1").mkdir(parents=True)
+    (repository.path / "theirs/config.pbtxt").write_text('backend: "onnxruntime"')
+    assert repository.models() == []
+    with pytest.raises(ModelError, match="not a detectd model"):
+        add(repository, "theirs", "a")
+    with pytest.raises(ModelError, match="no model theirs"):
+        repository.remove("theirs")
+    assert (repository.path / "theirs/1").is_dir()
+
+
+def test_a_newer_format_asks_for_an_upgrade(repository, caplog):
+    config = add(repository, "m", "a").folder.with_name("config.pbtxt")
+    config.write_text(config.read_text().replace(r"\"format\":1", r"\"format\":2"))
+    usable = add(repository, "n", "a")
+    with pytest.raises(ModelError, match=r"format 2.*upgrade detectd"):
+        add(repository, "m", "b")
+    assert repository.models() == [usable]
+    assert "upgrade detectd" in caplog.text
+    repository.remove("m")
+
+
+def test_a_stored_repository_of_format_1_is_served(repository, small):
+    """Never regenerate format-1/: it is what users have on disk. Its labels need escaping."""
+    shutil.copytree(Path(__file__).with_name("format-1"), repository.path)
+    image = np.zeros((32, 64, 3), np.uint8)
+    image[8:16, 16:24, 0] = image[16:24, 40:48, 2] = 255
+    with (
+        serve("--device", "cpu", repository=repository.path) as server,
+        detectd.Client(server.url) as client,
+    ):
+        found = client.detect(image, "patches")
+    assert found.labels == ['red "}\\ patch', "bleu é 青"]
+    np.testing.assert_allclose(found.boxes, [[16, 8, 24, 16], [40, 16, 48, 24]], atol=0.01)
+
+
+def test_the_ready_entry_needs_only_its_weights(repository):
+    ready = Path(__file__).parents[2] / "model_repository"
+    ignored = shutil.ignore_patterns("graph.onnx", "source.sha256", "__pycache__", ".lock")
+    shutil.copytree(ready, repository.path, ignore=ignored)
+    tracked = {path: path.read_bytes() for path in repository.path.rglob("*") if path.is_file()}
+    assert repository.models() == []
+    entry = add_source(repository, sources.DEFAULT, ImportOptions())
+    assert repository.models() == [entry]
+    assert {path: path.read_bytes() for path in tracked} == tracked
