@@ -58,7 +58,7 @@ def test_a_second_server_cannot_share_a_port(server, option, tmp_path):
 def test_a_port_is_held_while_a_server_is_still_starting():
     with ports.reserve("127.0.0.1", 0, "--port") as held:
         port = held.getsockname()[1]
-        assert "already in use" in refusal("serve", *FREE_PORTS, "--port", port)
+        assert "already in use" in refusal("serve", "absent.cfg", *FREE_PORTS, "--port", port)
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port))
 
@@ -70,7 +70,7 @@ def test_a_port_is_held_while_a_server_is_still_starting():
 def test_says_why_it_cannot_serve_here(monkeypatch, attribute, value, reason):
     assert "Serve the repository" in CliRunner().invoke(main, ["serve", "--help"]).output
     monkeypatch.setattr(sys, attribute, value)
-    assert reason in refusal("serve", *FREE_PORTS)
+    assert reason in refusal("serve", "absent.cfg", *FREE_PORTS)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import logging
+from typing import NamedTuple
 
 from detectd_gateway.errors import Unavailable
 from detectd_gateway.supervision import control
 from detectd_gateway.supervision.changes import Changes, previous
 from detectd_gateway.supervision.stage import Stage
+from detectd_gateway.supervision.stubs import Stubs
 from detectd_gateway.supervision.triton_process import TritonExited, TritonProcess
 from detectd_gateway.triton import ServedModel
 from detectd_gateway.triton.connection import Stalled
@@ -20,12 +22,18 @@ RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
+class Served(NamedTuple):
+    entry: Entry
+    model: ServedModel
+    stubs: Stubs
+
+
 class Keeper:
     def __init__(self, repository: Repository, stage: Stage, triton: TritonProcess) -> None:
         self.problems: dict[str, str] = {}
         self._changes, self._stage, self._triton = Changes(repository), stage, triton
         self._connection = triton.connection
-        self._served: dict[str, tuple[Entry, ServedModel]] = {}
+        self._served: dict[str, Served] = {}
         self._changing = asyncio.Lock()
 
     @property
@@ -69,7 +77,7 @@ class Keeper:
             if not self._triton.running:
                 async with self._changing:
                     await self._revive()
-            await asyncio.gather(*(self._examine(*served) for served in self._served.values()))
+            await asyncio.gather(*map(self._examine, self._served.values()))
 
     async def _build(self, entry: Entry) -> bool:
         if not (built := await self._stage.build(entry)):
@@ -83,26 +91,29 @@ class Keeper:
             await self._revive()
             old = self._served.get(entry.name)
             try:
-                if old and old[0].version == entry.version:  # Triton might see nothing to do.
+                if old and old.entry.version == entry.version:  # Triton might see nothing to do.
                     await control.unload(self._connection, entry.name)
                 await self._load(entry)
             except Unavailable as error:
                 self._refuse(entry, error)
                 if old:
-                    self._stage.put(old[0])
+                    self._stage.put(old.entry)
                 else:
                     await self._drop(entry.name)
 
-    async def _examine(self, entry: Entry, model: ServedModel) -> None:
+    async def _examine(self, served: Served) -> None:
+        entry, model, stubs = served
         try:
-            # Idle instances take turns, so this reaches a dead one among the living.
+            if not stubs.all_alive():
+                raise Unavailable("one of its processes has died")
+            # Idle instances take turns, so this reaches one that has lost its GPU.
             for _ in range(self._stage.instances(entry)):
                 await model.check()
         except Unavailable as error:
             if isinstance(error, Stalled) and await control.is_busy(self._connection, entry.name):
                 return
             async with self._changing:
-                if self._served.get(entry.name) == (entry, model) and self._triton.running:
+                if self._served.get(entry.name) is served and self._triton.running:
                     await self._reload(entry, error)
 
     async def _reload(self, entry: Entry, cause: Unavailable) -> None:
@@ -138,7 +149,7 @@ class Keeper:
         version, config = await self._connection.describe(entry.name)
         model = ServedModel(self._connection, None, version, entry.manifest, config)
         await model.prove()
-        self._served[entry.name] = entry, model
+        self._served[entry.name] = Served(entry, model, self._stage.stubs(entry))
 
     async def _drop(self, name: str) -> None:
         self._served.pop(name, None)

@@ -20,6 +20,7 @@ def reserve(host: str, port: int, option: str) -> socket.socket:
         with socket.socket(family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(address)
+            probe.listen()  # Only now does Linux compare it with every other socket.
             address = probe.getsockname()
         holder = share(family, address)
     except (OSError, UnicodeError) as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from detectd_gateway.supervision.children import Children
+from detectd_gateway.supervision.stubs import Stubs
 from detectd_models import triton_config
 from detectd_models.repository import CONFIG, Entry
 from detectd_runtime.device import Choice
@@ -26,6 +27,10 @@ class Stage:
 
     def instances(self, entry: Entry) -> int:
         return entry.manifest.instances or max(1, INSTANCES_PER_GPU * self._device.gpus)
+
+    def stubs(self, entry: Entry) -> Stubs:
+        model_file = self.folder / entry.name / str(entry.version) / "model.py"
+        return Stubs(model_file, self.instances(entry) if self._runner == "python" else 0)
 
     async def build(self, entry: Entry) -> bool:
         """Make sure of the engine, in a process that says why if it cannot."""

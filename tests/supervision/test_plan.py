@@ -1,0 +1,118 @@
+"""The Plan runner. Triton's wheel has no TensorRT backend, so the GPU tests are given one."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import onnx
+import pytest
+
+from detectd_gateway import plans
+from detectd_gateway.triton.plan_caller import explain_refusal
+from detectd_models import triton_config
+from detectd_models.adding import add_source
+from detectd_models.options import ImportOptions
+from detectd_models.repository import Repository
+from detectd_runtime import libraries
+from tests import serving
+from tests.supervision import stock, traffic
+
+# Takes the graph's own tensors, as the TensorRT backend does.
+GRAPH_MODEL = """
+import onnx, pathlib, triton_python_backend_utils as triton
+from detectd_runtime.interpreter import Interpreter
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.graph = Interpreter(onnx.load(pathlib.Path(__file__).with_name("graph.onnx")), 1)
+
+    def execute(self, requests):
+        results = [self.graph.run({t.name(): t.as_numpy() for t in r.inputs()}) for r in requests]
+        tensors = [[triton.Tensor(*pair) for pair in result.items()] for result in results]
+        return list(map(triton.InferenceResponse, tensors))
+"""
+
+
+@pytest.mark.skipif(os.environ.get("DETECTD_DEVICE") == "gpu", reason="compares with the CPU")
+def test_the_gateway_feeds_a_graph_its_own_tensors(server, photo, tmp_path):
+    entry = Repository(server.repository).get("yolov8n-seg")
+    model = onnx.load(entry.folder / "graph.onnx")
+    config = plans.configuration(entry.name, 1, entry.manifest, model.graph)
+    config |= {"backend": "python", "platform": "", "instance_group": [{"kind": "KIND_CPU"}]}
+    folder = tmp_path / entry.name / "1"
+    folder.mkdir(parents=True)
+    onnx.save(model, folder / "graph.onnx")
+    (folder / "model.py").write_text(GRAPH_MODEL)
+    (folder.parent / "config.pbtxt").write_text(triton_config.to_text(config))
+
+    with stock.triton(tmp_path) as address, serving.serve("--triton", address) as gateway:
+        for query in ("masks=rle", "masks=none&classes=person&confidence=0.1"):
+            path = f"/v1/models/{entry.name}/detect?{query}"
+            expected = traffic.detect(server, photo, path).body
+            assert expected["detections"]
+            assert traffic.detect(gateway, photo, path).body == expected
+
+
+def test_a_plan_replaces_only_a_plan(repository, tmp_path):
+    entry, home = repository.get("m"), tmp_path / "plans/m"
+    for engine in (b"old", b"new"):
+        plans.write(entry.folder, entry.manifest, engine, home)
+    assert (home / "1/model.plan").read_bytes() == b"new"
+    with pytest.raises(FileExistsError, match="holds another model"):
+        plans.write(entry.folder, entry.manifest, b"", entry.folder.parent)
+
+
+@pytest.mark.parametrize(
+    ("reason", "causes"),
+    [
+        ("Cannot find plugin: DetectdBatchedNms, version: 1, namespace:.", ["is missing"]),
+        ("Version tag does not match. Note: Current Version: 239", ["another TensorRT"]),
+        ("Engine deserialization failed.", ["is missing", "another TensorRT"]),
+    ],
+)
+def test_a_refused_plan_is_explained(reason, causes):
+    advice = explain_refusal(f"Internal: unable to create TensorRT engine: {reason}")
+    assert [cause for cause in ("is missing", "another TensorRT") if cause in advice] == causes
+
+
+@pytest.fixture(scope="module")
+def backend():
+    if not (folder := os.environ.get("DETECTD_TEST_TENSORRT_BACKEND")):
+        pytest.skip("set DETECTD_TEST_TENSORRT_BACKEND to Triton's backends/tensorrt folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def planned(backend, shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plan")
+    add_source(Repository(folder / "models"), str(shared / "models/yolov4-tiny"), ImportOptions())
+    command = ["plan", folder / "plans", "--repository", folder / "models"]
+    subprocess.run([*serving.DETECTD, *command], check=True)
+    return folder / "plans"
+
+
+@pytest.mark.gpu
+def test_tritons_tensorrt_backend_gives_the_reference_ap(backend, planned, shared):
+    preload = f"--backend-config=tensorrt,plugins={libraries.plugins()}"
+    with (
+        stock.triton(planned, preload, backend=backend) as address,
+        serving.serve("--triton", address) as server,
+    ):
+        coco = [shared / "coco/instances.json", shared / "coco/images"]
+        command = ["eval", *coco, "--url", server.url, "--concurrency", "32", "--json"]
+        box = json.loads(subprocess.check_output([*serving.DETECTD, *command]))["box"]
+    print(f"AP {box['ap']}, AP50 {box['ap50']}")
+    assert box["ap"] == pytest.approx(25.1, abs=0.5)
+
+
+@pytest.mark.gpu
+def test_a_missing_plugin_is_named_as_a_cause(backend, planned, photo):
+    with (
+        stock.triton(planned, "--exit-on-error=false", backend=backend) as address,
+        serving.serve("--triton", address) as server,
+    ):
+        reply = traffic.detect(server, photo, "/v1/models/yolov4-tiny/detect")
+    print(reply.body)
+    assert reply.status == 503
+    assert "A plugin that the plan needs is missing" in reply.body["detail"]
