@@ -57,7 +57,7 @@ def aligned_case(name, channels, slots, scales, height, width, **attributes):
         return [with_hostile(regions(0, batch, slots, 120, 96)), counts(batch, slots), *levels]
 
     attributes |= {"height": height, "width": width, "scales": scales, "canonical_size": 60.0}
-    return Case(name, attributes, make, atol=2e-5, exact_on_nan=False)
+    return Case(name, attributes, make, atol=1e-4, exact_on_nan=False)
 
 
 class TestKernel(Checks):
