@@ -84,10 +84,10 @@ def _one_table(
         decoding["strides"] = list(strides)
     elif unit == "fractions" and not anchors:
         family = settle(given, "rt-detr", "rt-detr")
-    elif table.transposed or facts.ultralytics:
-        family = settle(given, "yolov10" if facts.nms_free else "yolov8", "yolov8", "yolov10")
     elif anchors > 1:
         family = settle(given, "yolov5", "yolov5")
+    elif table.transposed or facts.ultralytics:
+        family = settle(given, "yolov10" if facts.nms_free else "yolov8", "yolov8", "yolov10")
     else:
         family = settle(given, None, "yolov5", "yolov8", "yolox")
     objectness = int(family in ("yolov5", "yolox"))
