@@ -1,0 +1,229 @@
+import asyncio
+import json
+import threading
+import time
+from itertools import count, islice, repeat
+
+import grpc
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+
+import detectd
+from detectd.v1 import detector_pb2 as messages
+from detectd.v1.detector_pb2_grpc import DetectorServicer
+from tests.client.stand_ins import grpc_server, http_server, reply
+
+PHOTO = "coco/images/000000014439.jpg"
+EMPTY = {"model": "m", "version": "1", "image": {"width": 1, "height": 1}, "detections": []}
+
+
+class Blocking:
+    """An AsyncClient behind Client's interface, so that each test covers both."""
+
+    def __init__(self, *arguments, **settings):
+        self.client, self.loop = (
+            detectd.AsyncClient(*arguments, **settings),
+            asyncio.new_event_loop(),
+        )
+
+    def __getattr__(self, name):
+        return lambda *a, **k: self.loop.run_until_complete(getattr(self.client, name)(*a, **k))
+
+    def detect_stream(self, *arguments, **options):
+        stream = self.client.detect_stream(*arguments, **options)
+        try:
+            while (item := self.loop.run_until_complete(anext(stream, None))) is not None:
+                yield item
+        finally:
+            self.loop.run_until_complete(stream.aclose())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
+
+@pytest.fixture(params=[detectd.Client, Blocking])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["http", "grpc"])
+def client(request, kind, server):
+    with kind(server.url if request.param == "http" else f"grpc://{server.grpc}") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def plain(server, shared):
+    """The replies to requests made without the SDK."""
+
+    def post(model, query):
+        address = f"{server.url}/v1/models/{model}/detect?{query}"
+        return httpx.post(address, content=(shared / PHOTO).read_bytes(), timeout=60).json()
+
+    return {
+        "default": post("yolo-fastest-1.1", ""),
+        "options": post("yolo-fastest-1.1", "confidence=0.1&iou=0.9&classes=kite,0&tile=400"),
+        "rle": post("yolov8n-seg", "masks=rle&max_detections=3"),
+        "models": httpx.get(f"{server.url}/v1/models").json()["models"],
+    }
+
+
+def test_every_way_in_gives_identical_detections(client, plain, shared):
+    photo = shared / PHOTO
+    options = {"confidence": 0.1, "iou": 0.9, "classes": ["kite", np.int64(0)], "tile": 400}
+    runs = client.detect(photo, "yolov8n-seg", masks="rle", max_detections=3)
+    outlines = client.detect(photo, "yolov8n-seg", masks="polygon", max_detections=3)
+
+    assert len(plain["default"]["detections"]) > 5
+    assert client.detect(photo, iou=None).to_dict() == plain["default"]
+    assert client.detect(photo, **options).to_dict() == plain["options"]
+    assert runs.to_dict() == plain["rle"]
+    assert outlines.to_coco(1) == runs.to_coco(1)
+    assert [model.model_dump() for model in client.models()] == plain["models"]
+
+
+def test_every_form_of_an_image_gives_the_same(server, shared):
+    path = shared / "formats/hopper.png"
+    with detectd.Client(server.url) as client, Image.open(path) as image:
+        turned = image.transpose(Image.Transpose.ROTATE_90)
+        turned.getexif()[0x0112] = 6
+        flipped_twice = np.asarray(image)[..., ::-1].copy()[..., ::-1]
+        forms = [str(path), path.read_bytes(), image, turned, flipped_twice, image.convert("RGBA")]
+        expected = client.detect(path)
+
+        assert expected.labels[0] == "person"
+        assert [client.detect(form) for form in forms] == [expected] * len(forms)
+        for wrong in (np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None):
+            with pytest.raises(detectd.InvalidRequestError, match="uint8"):
+                client.detect(wrong)
+
+
+@pytest.mark.parametrize("method", ["detect_batch", "detect_stream"])
+def test_a_bad_image_has_its_error_in_its_place(client, shared, tmp_path, method):
+    images = [shared / PHOTO, b"text", tmp_path / "gone.jpg", shared / "formats/hopper.jpg"]
+
+    first, text, gone, last = getattr(client, method)(iter(images), max_detections=2)
+
+    assert (first.size, len(first), last.size) == ((640, 404), 2, (128, 128))
+    assert isinstance(text, detectd.InvalidRequestError) and "not an image" in str(text)
+    assert isinstance(gone, detectd.InvalidRequestError) and "No such file" in str(gone)
+    assert list(getattr(client, method)([])) == []
+
+
+def test_an_endless_stream_is_read_only_as_fast_as_it_is_answered(client, shared):
+    taken = count()
+    frames = (shared / "formats/hopper.jpg" for _ in taken)
+    stream = client.detect_stream(frames, concurrency=2)
+    assert [found.labels[0] for found in islice(stream, 3)] == ["person"] * 3
+    stream.close()
+    assert next(taken) <= 4
+
+
+def test_errors_have_types_and_name_the_cause(client, shared):
+    with pytest.raises(detectd.NotFoundError, match="yolov4-tiny"):
+        client.detect(shared / PHOTO, "a b?c")
+    with pytest.raises(detectd.NotFoundError, match="yolov4-tiny"):
+        client.model("nope")
+    for options in ({"classes": "unicorn"}, {"classes": []}, {"iou": 2}, {"confidnce": 0.5}):
+        with pytest.raises(detectd.InvalidRequestError, match=f"{next(iter(options))}|unicorn"):
+            client.detect(shared / PHOTO, **options)
+
+
+def test_a_503_is_retried_when_the_server_says(kind):
+    times = []
+
+    def answer(path, body):
+        times.append(time.monotonic())
+        busy = reply(503, b"<html>", "Retry-After: 1\r\n")
+        return reply(body=json.dumps(EMPTY).encode()) if len(times) == 2 else busy
+
+    with http_server(answer) as url, kind(url) as patient, kind(url, retries=0) as hasty:
+        assert patient.detect(b"x").to_dict() == EMPTY
+        with pytest.raises(detectd.UnavailableError, match="503"):
+            hasty.detect(b"x")
+    assert len(times) == 3 and times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("raw", "error"),
+    [
+        (reply(401), detectd.UnauthorizedError),
+        (reply(413), detectd.TooLargeError),
+        (reply(200, b"<html>"), detectd.DetectdError),
+        (b"", detectd.UnavailableError),
+    ],
+)
+def test_what_a_proxy_may_answer(raw, error):
+    with http_server(lambda *_: raw) as url, detectd.Client(url, retries=0) as client:
+        with pytest.raises(error) as caught:
+            client.detect(b"x")
+        assert caught.type is error
+
+
+class Faulty(DetectorServicer):
+    """Its first stream breaks after one frame, and it never answers b"hang"."""
+
+    def __init__(self):
+        self.streams, self.release = count(), threading.Event()
+
+    def Detect(self, request, context):
+        assert ("authorization", "Bearer sesame") in context.invocation_metadata()
+        if request.image == b"hang":
+            self.release.wait()
+        return messages.DetectResponse(**EMPTY | {"model": request.image.decode()})
+
+    def DetectStream(self, requests, context):
+        breaks = next(self.streams) == 0
+        for request in requests:
+            yield messages.DetectStreamResponse(result=self.Detect(request, context))
+            if breaks:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "restarting")
+
+
+def test_a_broken_stream_loses_no_frame(kind):
+    with grpc_server(Faulty()) as url, kind(url, api_key="sesame") as client:
+        outcomes = client.detect_stream([b"%d" % number for number in range(20)])
+        assert [found.model for found in outcomes] == [str(number) for number in range(20)]
+
+
+def test_silence_is_a_deadline_error(kind):
+    servicer = Faulty()
+    with (
+        grpc_server(servicer) as rpc,
+        http_server(lambda *_: servicer.release.wait() and b"") as url,
+    ):
+        for address in (rpc, url):
+            with kind(address, api_key="sesame", timeout=0.2) as client:
+                with pytest.raises(detectd.DeadlineError):
+                    client.detect(b"hang")
+                outcomes = client.detect_stream(repeat(b"hang", 2))
+                assert [type(outcome) for outcome in outcomes] == [detectd.DeadlineError] * 2
+        servicer.release.set()
+
+
+def test_bad_settings_are_refused_without_quoting_the_key():
+    with pytest.raises(ValueError, match="http://"):
+        detectd.Client("localhost:8080")
+    with pytest.raises(ValueError, match="printable ASCII") as caught:
+        detectd.Client(api_key="sec\nret")
+    assert "sec" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_supervision_takes_the_detections(plain):
+    import supervision
+
+    found = detectd.Detections.from_dict(plain["rle"])
+    theirs = found.to_supervision()
+
+    assert list(theirs["class_name"]) == found.labels
+    assert theirs.xyxy == pytest.approx(found.boxes)
+    assert supervision.mask_to_xyxy(theirs.mask) == pytest.approx(found.boxes, abs=12)
+    assert found[:0].to_supervision().is_empty()
