@@ -1,0 +1,147 @@
+import io
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from detectd import Client, Detections
+from detectd.drawing import colour
+from tests import serving
+
+PHOTO = "coco/images/000000014439.jpg"
+FLAGS = [
+    "--disable-background-networking",
+    "--use-fake-device-for-media-stream",
+    "--use-fake-ui-for-media-stream",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a script error, or a breach of the content security policy."""
+    with browser.new_page(viewport={"width": 1200, "height": 900}) as page:
+        faults = []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        page.set_default_timeout(60_000)
+        yield page
+    assert not faults
+
+
+def shown(page, ending):
+    """Wait for the request whose address ends so, and return the reply on the page."""
+    expect(page.locator("#curl")).to_contain_text(f"{ending}'")
+    return Detections.from_dict(json.loads(page.text_content("#json")))
+
+
+def pixels(page, size):
+    image = Image.open(io.BytesIO(page.locator("#frame").screenshot()))
+    return np.asarray(image.convert("RGB").resize(size, Image.NEAREST), int)
+
+
+def test_boxes_and_masks_are_drawn_where_the_server_found_them(page, server, shared):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
+    page.goto(server.url)
+    page.select_option("#model", "yolov8n-seg")
+    page.fill("#confidence", "0.6")
+    page.set_input_files("#file", shared / PHOTO)
+    found = shown(page, "masks=polygon")
+    with Client(server.url) as client:
+        expected = client.detect(shared / PHOTO, "yolov8n-seg", confidence=0.6, masks="rle")
+    assert found.labels == expected.labels and len(found) >= 3
+
+    with_masks = pixels(page, found.size)
+    page.uncheck("#masks")
+    expect(page.locator("#shapes path")).to_have_count(0)
+    boxes_only = pixels(page, found.size)
+
+    tinted, truth = abs(with_masks - boxes_only).max(axis=2) > 8, expected.masks.any(axis=0)
+    assert (tinted & truth).sum() / (tinted | truth).sum() > 0.8
+    for (x1, _, x2, y2), class_id in zip(
+        expected.boxes.astype(int), expected.class_ids, strict=True
+    ):
+        bottom_edge = boxes_only[y2 - 2 : y2 + 3, x1:x2]
+        assert (abs(bottom_edge - colour(class_id)).max(axis=2) < 30).any(axis=0).mean() > 0.9
+    assert all(address.startswith(server.url) for address in requests)
+
+
+def test_by_keyboard_on_a_phone_and_the_curl_line_gives_the_same(page, server, shared, tmp_path):
+    photo = shutil.copy(shared / PHOTO, tmp_path / "it's $HOME; é.jpg")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(server.url)
+    expect(page.locator("#model")).to_have_value("yolo-fastest-1.1")
+
+    with page.expect_file_chooser() as chooser:
+        for key in ("Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
+    chooser.value.set_files(photo)
+    assert "kite" in shown(page, "confidence=0.25&iou=0.45").labels
+    page.press("#confidence", "ArrowLeft")
+    page.fill("#search", "PERS")
+    for key in ("Tab", "Tab", "Space"):
+        page.keyboard.press(key)
+    found = shown(page, "confidence=0.24&iou=0.45&classes=0")
+
+    assert set(found.labels) == {"person"}
+    expect(page.locator("#shapes rect")).to_have_count(len(found))
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    curl = subprocess.run(page.text_content("#curl"), shell=True, cwd=tmp_path, capture_output=True)
+    assert Detections.from_dict(json.loads(curl.stdout)) == found
+
+
+def test_drop_paste_and_camera(page, server, shared):
+    give = """([kind, name, bytes]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name));
+        dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
+                                      : new ClipboardEvent(kind, {clipboardData: data}));
+    }"""
+    page.goto(server.url)
+
+    page.evaluate(give, ["drop", "hopper.jpg", list((shared / "formats/hopper.jpg").read_bytes())])
+    expect(page.locator("#found")).to_contain_text("person")
+
+    page.evaluate(give, ["paste", "notes.txt", list(b"some text")])
+    expect(page.get_by_role("alert")).to_contain_text("not an image")
+    expect(page.locator("#shapes rect")).to_have_count(0)
+
+    page.click("#camera")
+    expect(page.locator("#curl")).to_contain_text("@camera.jpg")
+    page.get_by_role("button", name="Stop camera").click()
+    expect(page.locator("#live")).to_be_hidden()
+    expect(page.locator("#status")).to_contain_text(" ms")
+
+
+def test_a_key_is_asked_for_and_labels_stay_text(page, shared, tmp_path):
+    label, names = "<img src=x onerror=alert(1)>&amp;", tmp_path / "labels.txt"
+    names.write_text("\n".join([label, *(f"class {index}" for index in range(1, 80))]))
+    model = shared / "models/yolo-fastest-1.1"
+    with serving.serve(model, "--labels", names, "--api-key", "open-sesame") as guarded:
+        page.goto(guarded.url)
+        page.fill("#key", "wrong")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("key")
+        page.set_input_files("#file", shared / PHOTO)
+        page.fill("#key", "open-sesame")
+        page.keyboard.press("Enter")
+
+        for place in ("#found", "#captions", "#classes", "#json"):
+            expect(page.locator(place)).to_contain_text(label)
+        expect(page.locator("#unlock")).to_be_hidden()
+        assert page.locator("img[src=x]").count() == 0
+        assert "$DETECTD_API_KEY" in page.content() and "open-sesame" not in page.content()
