@@ -158,60 +158,67 @@ __global__ void __launch_bounds__(kRun)
     if (threadIdx.x == 0) out.count[image] = suppression.count();
 }
 
-NmsOptions options_of(const Attributes& given) {
-    return {given.integer("max_detections"), given.integer("background"), given.flag("renumber"),
-            given.integer("class_top_k"),    given.flag("sigmoid"),       given.flag("clip"),
-            given.flag("inclusive")};
-}
-
 Shapes shapes(const Attributes& attributes, const Shapes& in) {
-    return nms_shapes(options_of(attributes), in[1], in[2], in[3], in[4]);
+    return nms_shapes(nms_options(attributes), in[1], in[2], in[3], in[4]);
 }
 
 void run(const Call& call) {
     const auto& in = call.inputs;
-    launch_nms(options_of(call.attributes), {in[0], in[1], in[2], in[3], in[4]}, call.outputs,
+    launch_nms(nms_options(call.attributes), {in[0], in[1], in[2], in[3], in[4]}, call.outputs,
                call.workspace, call.stream);
 }
 
 size_t workspace(const Call& call) {
-    return nms_workspace(options_of(call.attributes), call.inputs[1]);
+    return nms_workspace(nms_options(call.attributes), call.inputs[1]);
 }
 
-const Row row({
-    "DetectdBatchedNms",
-    "Exact greedy non-maximum suppression, with each image's own options and no cap on "
-    "candidates. Detections come best first. A NaN score, or a box that is not finite, is dropped.",
-    {{"boxes", Float, "[N,B,4] or [N,B,1,4] or [N,B,C,4]", "x1, y1, x2, y2, in any unit."},
-     {"scores", Feature, "[N,B,C]", ""},
-     {"thresholds", Float, "[N,2] or [1,2]",
-      "Confidence, which a candidate scores strictly over, and IoU, strictly over which it is "
-      "suppressed. An IoU of 1 suppresses nothing."},
-     {"settings", Int, "[N,4] or [1,4]",
-      "The most detections; whether classes suppress each other; whether every class of a box is "
-      "a candidate, or only its best; a word that is not read."},
-     {"class_filter", Int, "[N,words] or [1,words]",
-      "Bit c % 32 of word c / 32 admits class c. It applies after a box's best class is chosen."}},
-    {{"count", Int, "[N,1]", ""},
-     {"boxes", Float, "[N,K,4]", ""},
-     {"scores", Float, "[N,K]", ""},
-     {"classes", Int, "[N,K]", ""},
-     {"indices", Int, "[N,K]", "Each detection's b."}},
-    {integer("max_detections", "K, the ceiling on every image's own setting.").at_least(1),
-     integer("background", "A column of scores to ignore, or -1.").at_least(-1).otherwise(-1),
-     flag("renumber", "Classes after the background move down by one, in the filter too."),
-     integer("class_top_k", "If not 0, only this many of each class's best candidates compete.")
-         .at_least(0)
-         .otherwise(0),
-     flag("sigmoid", "The scores are logits."), flag("clip", "Clip the kept boxes to [0,1]."),
-     flag("inclusive", "A box's width is x2 - x1 + 1, as in Caffe's pixel boxes.")},
-    "",
-    shapes,
-    run,
-    workspace,
-});
+const Row row(nms_operator());
 
 }  // namespace
+
+Operator nms_operator() {
+    return {
+        "DetectdBatchedNms",
+        "Exact greedy non-maximum suppression, with each image's own options and no cap on "
+        "candidates. Detections come best first. A NaN score, or a box that is not finite, is "
+        "dropped.",
+        {{"boxes", Float, "[N,B,4] or [N,B,1,4] or [N,B,C,4]", "x1, y1, x2, y2, in any unit."},
+         {"scores", Feature, "[N,B,C]", ""},
+         {"thresholds", Float, "[N,2] or [1,2]",
+          "Confidence, which a candidate scores strictly over, and IoU, strictly over which it is "
+          "suppressed. An IoU of 1 suppresses nothing."},
+         {"settings", Int, "[N,4] or [1,4]",
+          "The most detections; whether classes suppress each other; whether every class of a box "
+          "is "
+          "a candidate, or only its best; a word that is not read."},
+         {"class_filter", Int, "[N,words] or [1,words]",
+          "Bit c % 32 of word c / 32 admits class c. It applies after a box's best class is "
+          "chosen."}},
+        {{"count", Int, "[N,1]", ""},
+         {"boxes", Float, "[N,K,4]", ""},
+         {"scores", Float, "[N,K]", ""},
+         {"classes", Int, "[N,K]", ""},
+         {"indices", Int, "[N,K]", "Each detection's b."}},
+        {integer("max_detections", "K, the ceiling on every image's own setting.").at_least(1),
+         integer("background", "A column of scores to ignore, or -1.").at_least(-1).otherwise(-1),
+         flag("renumber", "Classes after the background move down by one, in the filter too."),
+         integer("class_top_k", "If not 0, only this many of each class's best candidates compete.")
+             .at_least(0)
+             .otherwise(0),
+         flag("sigmoid", "The scores are logits."), flag("clip", "Clip the kept boxes to [0,1]."),
+         flag("inclusive", "A box's width is x2 - x1 + 1, as in Caffe's pixel boxes.")},
+        "",
+        shapes,
+        run,
+        workspace,
+    };
+}
+
+NmsOptions nms_options(const Attributes& given) {
+    return {given.integer("max_detections"), given.integer("background"), given.flag("renumber"),
+            given.integer("class_top_k"),    given.flag("sigmoid"),       given.flag("clip"),
+            given.flag("inclusive")};
+}
 
 Shapes nms_shapes(const NmsOptions& options, const Shape& scores, const Shape& thresholds,
                   const Shape& settings, const Shape& class_filter) {

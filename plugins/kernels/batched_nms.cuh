@@ -20,6 +20,11 @@ struct NmsOptions {
     bool inclusive = false;
 };
 
+// The row, whose ports and attributes others can borrow.
+Operator nms_operator();
+
+NmsOptions nms_options(const Attributes& given);
+
 // Checks the shapes of the last four inputs, and returns those of the five outputs.
 Shapes nms_shapes(const NmsOptions& options, const Shape& scores, const Shape& thresholds,
                   const Shape& settings, const Shape& class_filter);

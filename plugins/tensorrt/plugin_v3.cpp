@@ -160,6 +160,8 @@ void register_plugin(const Operator& row) {
 // What IPluginRegistry::loadLibrary looks for.
 
 extern "C" nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
+    // The caller is about to register them, and refuses any that loading has registered already.
+    for (auto* creator : detectd::creators()) getPluginRegistry()->deregisterCreator(*creator);
     count = detectd::creators().size();
     return detectd::creators().data();
 }

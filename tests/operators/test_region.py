@@ -61,9 +61,10 @@ def test_agrees_with_opencv():
     section = f"[region]\nnum=3\nclasses=80\ncoords=4\nsoftmax=1\nanchors={str(ANCHORS)[1:-1]}"
     boxes, scores = region(head, **coco.attributes)
     expected_boxes, expected_scores = run_head(section, head, 32)
-    assert expected_scores.all()
+    kept = expected_scores > 0  # OpenCV's [region] zeroes what its own NMS suppresses.
+    assert kept.mean() > 0.5
     np.testing.assert_allclose(boxes, expected_boxes, rtol=1e-5, atol=1e-3)
-    np.testing.assert_allclose(scores, expected_scores, rtol=1e-4)
+    np.testing.assert_allclose(scores[kept], expected_scores[kept], rtol=1e-4)
 
 
 def test_yolo9000s_tree_agrees_with_torch(shared):

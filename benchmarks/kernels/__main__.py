@@ -1,0 +1,102 @@
+"""Our kernels beside NVIDIA's plugins and torchvision: `python -m benchmarks.kernels`."""
+
+import json
+import pkgutil
+import subprocess
+import sys
+import tempfile
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+import click
+import numpy as np
+from cuda.bindings import driver
+
+from benchmarks.kernels.comparison import Torchvision, microseconds
+from detectd_runtime import libraries
+from detectd_runtime.gpu import cuda
+from detectd_runtime.kernels import Library
+from tests.operators.device import stream, upload
+
+SUPPORT = {"__main__", "comparison", "method", "torchvision_times"}
+TOPICS = sorted(
+    {item.name for item in pkgutil.iter_modules([str(Path(__file__).parent)])} - SUPPORT
+)
+
+
+@click.command()
+@click.argument("topics", nargs=-1, type=click.Choice(TOPICS))
+@click.option("--torch-python", default=sys.executable, help="A Python with torchvision for CUDA.")
+@click.option("--json", "output", type=click.File("w"), help="Also write the figures here.")
+def main(topics, torch_python, output):
+    """Time the kernels of TOPICS, or all of them."""
+    library, bandwidth = Library(libraries.plugins()), copy_bandwidth()
+    gpu = cuda.gpus()[0].name
+    click.echo(f"{gpu}: a copy moves {bandwidth / 1000:,.0f} GB/s. Times are microseconds.")
+    lines, failed = [], False
+    for topic in topics or TOPICS:
+        # Time on a GPU is dear, so one topic's failure does not cost the others'.
+        try:
+            comparisons = import_module(f"{__package__}.{topic}").comparisons(library)
+            lines.extend(measure(comparisons, bandwidth, torch_python))
+        except Exception:
+            traceback.print_exc()
+            failed = True
+    if output:
+        json.dump({"gpu": gpu, "gigabytes_a_second": bandwidth / 1000, "lines": lines}, output)
+    sys.exit(failed)
+
+
+def copy_bandwidth():
+    """Return the bytes that a large copy reads and writes in a microsecond."""
+    source = upload(np.random.default_rng(0).integers(2**63, size=2**26))
+    target = cuda.DeviceBuffer(source.size)
+    arguments = (target.address, source.address, source.size, stream().raw)
+    return 2 * source.size / microseconds(lambda: cuda.check(driver.cuMemcpyDtoDAsync(*arguments)))
+
+
+def measure(comparisons, bandwidth, torch_python):
+    """Print and yield each line. Those with a torchvision peer come last, to start torch once."""
+    waiting = []
+    for name, ours, peers, moved, goal in comparisons:
+        time = microseconds(ours.enqueue)
+        share = moved / time / bandwidth
+        line = {"name": name, "ours": time, "peers": {}, "bandwidth": share, "goal": goal}
+        for peer, work in peers.items():
+            if isinstance(work, Torchvision):
+                waiting.append((line, peer, work))
+            else:
+                line["peers"][peer] = microseconds(work.enqueue)
+        if len(line["peers"]) == len(peers):
+            yield shown(line)
+    if waiting:
+        times = torchvision_times([call for *_, call in waiting], torch_python)
+        for (line, peer, _), time in zip(waiting, times, strict=True):
+            line["peers"][peer] = time
+            yield shown(line)
+
+
+def torchvision_times(calls, python):
+    with tempfile.TemporaryDirectory() as folder:
+        described = []
+        for number, (function, arrays, keywords) in enumerate(calls):
+            files = [f"{folder}/{number}-{index}.npy" for index in range(len(arrays))]
+            for file, array in zip(files, arrays, strict=True):
+                np.save(file, array)
+            described.append((function, files, keywords))
+        command = [python, "-m", f"{__package__}.torchvision_times"]
+        return json.loads(subprocess.check_output(command, input=json.dumps(described), text=True))
+
+
+def shown(line):
+    peers = line["peers"]
+    ratio = f"{min(peers.values()) / line['ours']:.1f}x" if peers else ""
+    share = f"{line['bandwidth']:.0%}" if line["bandwidth"] else ""
+    notes = [f"{name} {time:,.1f}" for name, time in peers.items()]
+    notes += [f"goal {line['goal']}"] if line["goal"] else []
+    click.echo(f"{line['name']:<48}{line['ours']:>9,.1f}{share:>6}{ratio:>8}  {', '.join(notes)}")
+    return line
+
+
+main()
