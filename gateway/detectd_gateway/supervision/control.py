@@ -9,7 +9,6 @@ from detectd_gateway.errors import Unavailable
 from detectd_gateway.triton.connection import Connection, Stalled
 
 LOAD_SECONDS = 300
-UNLOAD_SECONDS = 8
 QUIET_SECONDS = 12
 
 
@@ -19,11 +18,11 @@ async def load(connection: Connection, name: str) -> None:
     await connection.call("RepositoryModelLoad", request, LOAD_SECONDS)
 
 
-async def unload(connection: Connection, name: str) -> None:
+async def unload(connection: Connection, name: str, seconds: int = 60) -> None:
     """Return once the model's processes have gone. Triton itself replies before that."""
     request = messages.RepositoryModelUnloadRequest(model_name=name)
-    await connection.call("RepositoryModelUnload", request)
-    for _ in range(10 * UNLOAD_SECONDS):
+    await connection.call("RepositoryModelUnload", request, seconds)
+    for _ in range(10 * seconds):
         index = await connection.call("RepositoryIndex", messages.RepositoryIndexRequest())
         if not any(each.name == name and each.state == "UNLOADING" for each in index.models):
             return

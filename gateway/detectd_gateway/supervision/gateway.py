@@ -39,7 +39,7 @@ class Gateway(NamedTuple):
             target, flags = private_address(children.folder)
             names = await supervisor.start_triton(self.triton, target, flags)
             default = self.default_model or min(names, default=None)
-            orders = Orders(self.settings, grpc_address, default, target, children.prefix)
+            orders = Orders(self.settings, grpc_address, default, target, children.folder)
             served = f"{', '.join(names)} on the {self.triton.device.device.upper()}"
 
         supervisor.at_exit(workers.stop)

@@ -19,6 +19,9 @@ POLL_SECONDS = 1
 CHECK_SECONDS = 2
 RETRY_SECONDS = 5
 
+# A stub that died in the middle of a batch keeps its model from unloading. Then Triton must go.
+UNLOAD_SECONDS = 3
+
 log = logging.getLogger(__name__)
 
 
@@ -120,7 +123,7 @@ class Keeper:
         """Give a model new stub processes. Triton never replaces one by itself."""
         log.error("reloading %s: %s", entry.name, cause)
         try:
-            await control.unload(self._connection, entry.name)
+            await control.unload(self._connection, entry.name, UNLOAD_SECONDS)
             await self._load(entry)
         except Stalled as error:
             log.error("%s; killing it", error)
@@ -155,7 +158,7 @@ class Keeper:
         self._served.pop(name, None)
         self._stage.remove(name)
         with contextlib.suppress(Unavailable):
-            await control.unload(self._connection, name)
+            await control.unload(self._connection, name, UNLOAD_SECONDS)
 
     def _refuse(self, entry: Entry, reason: object) -> None:
         self.problems.setdefault(entry.name, str(reason))

@@ -16,14 +16,15 @@ from detectd_gateway.supervision.janitor import delete_shared_memory
 from detectd_gateway.triton import Connection
 
 DRAIN_SECONDS = 10
+HTTP_SOCKET = "http"
 
 log = logging.getLogger("triton")
 
 _LINE = re.compile(r'([IWE])\d{4} [\d:.]+ \d+ \S+\] "?(.*?)"?')
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
 
-# What Triton says on every machine that has no GPU, and whenever it is told to stop.
-_NOISE = re.compile(r"CUDA driver|CudaDriverHelper|no CUDA-capable|NVML|DCGM|Signal \(15\)")
+# What Triton says on every machine that has no GPU, of any Unix socket, and when told to stop.
+_NOISE = re.compile(r"CUDA driver|CudaDriverHelper|no CUDA-capable|NVML|DCGM|NODELAY|Signal \(15\)")
 
 
 class TritonExited(Exception):
@@ -32,10 +33,14 @@ class TritonExited(Exception):
 
 def private_address(folder: Path) -> tuple[str, list[str]]:
     """Return a target that only this user can reach, and Triton's flags for listening there."""
-    # Triton appends the port to whatever address it is given.
-    address = f"unix:{folder}/triton"
-    flags = [f"--grpc-address={address}", "--grpc-port=1"]
-    return f"{address}:1", [*flags, "--allow-http=false", "--allow-metrics=false"]
+    # Triton appends the port to whatever gRPC address it is given.
+    address = f"unix:{folder}/grpc"
+    return f"{address}:1", [
+        f"--grpc-address={address}",
+        "--grpc-port=1",
+        f"--http-address=unix:{folder / HTTP_SOCKET}",
+        "--allow-metrics=false",
+    ]
 
 
 class TritonProcess:
@@ -91,6 +96,7 @@ class TritonProcess:
         if self._process:
             await self._children.end(self._process, DRAIN_SECONDS if drain else 0)
         delete_shared_memory(self._shared_memory)
+        (self._children.folder / HTTP_SOCKET).unlink(missing_ok=True)
 
 
 async def _relay(output: asyncio.StreamReader) -> None:

@@ -10,9 +10,10 @@ import sys
 import uvloop
 
 from detectd_gateway import logs, worker
+from detectd_gateway.supervision.triton_process import HTTP_SOCKET
 from detectd_gateway.supervision.workers import Orders, region_prefix
 from detectd_gateway.triton import Catalog, Connection
-from detectd_gateway.triton.regions import Regions
+from detectd_gateway.triton.lanes import Lanes
 
 # Enough to get past a Triton that is down, or is a version behind, among several.
 OUTSIDE_ATTEMPTS = 4
@@ -21,12 +22,12 @@ OUTSIDE_ATTEMPTS = 4
 async def serve(orders: Orders, listener: socket.socket) -> None:
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    if orders.shared_memory:
+    if scratch := orders.scratch:
         connection = Connection(orders.triton)
-        regions = Regions(connection, region_prefix(orders.shared_memory, os.getpid()))
+        lanes = Lanes(connection, scratch / HTTP_SOCKET, region_prefix(scratch, os.getpid()))
     else:
-        connection, regions = Connection(orders.triton, OUTSIDE_ATTEMPTS), None
-    catalog = Catalog(connection, orders.default_model, regions)
+        connection, lanes = Connection(orders.triton, OUTSIDE_ATTEMPTS), None
+    catalog = Catalog(connection, orders.default_model, lanes)
     await catalog.start()
     tasks = [
         asyncio.create_task(catalog.watch()),

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from asyncio.subprocess import Process
+from pathlib import Path
 from typing import NamedTuple
 
 import click
@@ -17,7 +18,7 @@ from detectd_gateway.errors import Unavailable
 from detectd_gateway.settings import Settings
 from detectd_gateway.supervision import ports
 from detectd_gateway.supervision.children import Children
-from detectd_gateway.triton import Connection, regions
+from detectd_gateway.triton import Connection, lanes
 
 DRAIN_SECONDS = 25
 
@@ -29,7 +30,7 @@ class Orders(NamedTuple):
     grpc_address: str
     default_model: str | None
     triton: str
-    shared_memory: str | None  # How the names of regions start, if Triton is our own.
+    scratch: Path | None  # The supervisor's folder, if Triton is our own.
 
 
 def default_count(on_cpu: bool) -> int:
@@ -38,8 +39,9 @@ def default_count(on_cpu: bool) -> int:
     return max(1, cores // 8 if on_cpu else min(cores * 3 // 4, 24))
 
 
-def region_prefix(shared_memory: str, pid: int) -> str:
-    return f"{shared_memory}worker-{pid}-"
+def region_prefix(scratch: Path, pid: int) -> str:
+    """Starts as `Children.prefix` does, so the janitor knows it."""
+    return f"{scratch.name}-worker-{pid}-"
 
 
 class Workers:
@@ -100,8 +102,8 @@ class Workers:
             await self._release_regions(dead.pid)
 
     async def _release_regions(self, pid: int) -> None:
-        if self._orders.shared_memory:
+        if self._orders.scratch:
             connection = Connection(self._orders.triton)
             with contextlib.suppress(Unavailable):
-                await regions.release(connection, region_prefix(self._orders.shared_memory, pid))
+                await lanes.release(connection, region_prefix(self._orders.scratch, pid))
             await connection.close()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detectd_gateway.errors import Unavailable
-from detectd_gateway.triton.regions import REGION_BYTES
+from detectd_gateway.triton.lane import REGION_BYTES
 from detectd_runtime.wire import Found, Item
 
 MOST_CALLS = 3

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from detectd_gateway.errors import NoSuchModel, Unavailable
 from detectd_gateway.triton.connection import Connection, Listing, Superseded
+from detectd_gateway.triton.lanes import Lanes
 from detectd_gateway.triton.model import ServedModel, State, read_manifest
 from detectd_gateway.triton.plan_caller import explain_refusal
-from detectd_gateway.triton.regions import Regions
 
 T = TypeVar("T")
 
@@ -23,12 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class Catalog:
-    """`regions` are given when Triton is our own, and so holds nobody else's models."""
+    """`lanes` are given when Triton is our own, and so holds nobody else's models."""
 
     def __init__(
-        self, connection: Connection, default: str | None = None, regions: Regions | None = None
+        self, connection: Connection, default: str | None = None, lanes: Lanes | None = None
     ) -> None:
-        self._connection, self._default, self._regions = connection, default, regions
+        self._connection, self._default, self._lanes = connection, default, lanes
         self._models: dict[str, ServedModel] = {}
         self._index: dict[str, Listing] | None = None  # None while Triton cannot be reached.
         self._foreign: set[tuple[str, str | None]] = set()
@@ -43,7 +43,7 @@ class Catalog:
     def ready(self) -> bool:
         """Whether inference works. Whoever runs an outside Triton is free to unload a model."""
         states = {model.state for model in self._models.values()}
-        allowed = {"ready"} if self._regions else {"ready", "unloaded"}
+        allowed = {"ready"} if self._lanes else {"ready", "unloaded"}
         return "ready" in states and states <= allowed
 
     def models(self) -> list[ServedModel]:
@@ -60,7 +60,7 @@ class Catalog:
             raise Unavailable("no model is loaded")
         if listing := self._index.get(name):
             problem = self._problems.get(name) or explain_refusal(listing.reason)
-            if problem or self._regions:
+            if problem or self._lanes:
                 raise Unavailable(f"{name} is not ready: {problem or 'it is being loaded'}")
         existing = ", ".join(sorted(self._models)) or "none"
         raise NoSuchModel(f"there is no model named {name!r}; the models are: {existing}")
@@ -86,8 +86,8 @@ class Catalog:
         for count in itertools.count():
             await asyncio.sleep(POLL_SECONDS)
             await self._poll(check=count % POLLS_PER_CHECK == 0)
-            if self._regions:
-                await self._regions.sweep()
+            if self._lanes:
+                await self._lanes.sweep()
 
     async def _poll(self, check: bool) -> None:
         self._index, before = await self._read_index(), self._index or {}
@@ -140,7 +140,7 @@ class Catalog:
         elif known and (known.version, known.manifest) == (version, manifest):
             await known.check(trusted=POLL_SECONDS)
         else:
-            model = ServedModel(self._connection, self._regions, version, manifest, config)
+            model = ServedModel(self._connection, self._lanes, version, manifest, config)
             await model.prove()
             self._models[name] = model
 

@@ -33,6 +33,10 @@ class Superseded(Unavailable):
 class Stalled(Unavailable):
     """Triton did not answer in time."""
 
+    @classmethod
+    def after(cls, seconds: float) -> "Stalled":
+        return cls(f"Triton did not answer within {seconds:.0f} s")
+
 
 class Listing(NamedTuple):
     """A model in Triton's index: its newest loaded version, or Triton's reason for having none."""
@@ -66,7 +70,7 @@ class Connection:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def call_once(self, method: str, request: Any, seconds: float = CONTROL_SECONDS) -> Any:
+    async def _call_once(self, method: str, request: Any, seconds: float) -> Any:
         try:
             return await getattr(self._stub, method)(request, timeout=seconds)
         except grpc.aio.AioRpcError as error:
@@ -76,12 +80,12 @@ class Connection:
         """Make a call that is safe to repeat. Each attempt goes to the next Triton in turn."""
         for _ in range(self._attempts - 1):
             try:
-                return await self.call_once(method, request, seconds)
+                return await self._call_once(method, request, seconds)
             except Stalled:
                 raise
             except Unavailable:
                 continue
-        return await self.call_once(method, request, seconds)
+        return await self._call_once(method, request, seconds)
 
     async def index(self) -> dict[str, Listing]:
         """List everything in Triton's repositories, whoever put it there."""
@@ -107,7 +111,7 @@ class Connection:
 
 def _explain(code: grpc.StatusCode, details: str, seconds: float) -> Unavailable:
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return Stalled(f"Triton did not answer within {seconds:.0f} s")
+        return Stalled.after(seconds)
     if "Request for unknown model" in details:
         return Superseded(f"the model is not loaded ({details})")
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):

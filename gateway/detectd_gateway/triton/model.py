@@ -7,8 +7,8 @@ from typing import Any, Literal
 from detectd_gateway.errors import Unavailable
 from detectd_gateway.triton.batcher import Batcher
 from detectd_gateway.triton.connection import Connection
+from detectd_gateway.triton.lanes import Lanes
 from detectd_gateway.triton.plan_caller import PlanCaller
-from detectd_gateway.triton.regions import Regions
 from detectd_gateway.triton.runner_caller import RunnerCaller
 from detectd_models.triton_config import MANIFEST
 from detectd_runtime import wire
@@ -37,7 +37,7 @@ class ServedModel:
     def __init__(
         self,
         connection: Connection,
-        regions: Regions | None,
+        lanes: Lanes | None,
         version: str,
         manifest: Manifest,
         config: Any,
@@ -47,7 +47,7 @@ class ServedModel:
         self.state: State = "ready"
         self.problem = ""
         self._caller = (
-            RunnerCaller(connection, regions, self.name, version, manifest)
+            RunnerCaller(connection, lanes, self.name, version, manifest)
             if any(tensor.name == wire.DATA for tensor in config.input)
             else PlanCaller(connection, version, manifest, config)
         )

@@ -1,13 +1,12 @@
 """Calls to a model of the GPU or CPU runner, which takes image bytes and a table."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tritonclient.grpc import service_pb2 as messages
 
-from detectd_gateway.errors import Unavailable
-from detectd_gateway.triton.connection import Connection, Stalled, Superseded
-from detectd_gateway.triton.regions import REGION_BYTES, Region, Regions
+from detectd_gateway.triton.connection import Connection, Superseded
+from detectd_gateway.triton.lane import REGION_BYTES
+from detectd_gateway.triton.lanes import Lanes
 from detectd_runtime import wire
 from detectd_runtime.manifest import Manifest
 
@@ -20,72 +19,51 @@ class RunnerCaller:
     def __init__(
         self,
         connection: Connection,
-        regions: Regions | None,
+        lanes: Lanes | None,
         name: str,
         version: str,
         manifest: Manifest,
     ) -> None:
-        self._connection, self._regions, self._manifest = connection, regions, manifest
+        self._connection, self._lanes, self._manifest = connection, lanes, manifest
+        self._model = name.encode(), version.encode()
         self._runner = b""
-        inputs = [
-            {"name": tensor, "datatype": "UINT8", "shape": [1, 0]}
-            for tensor in (wire.TABLE, wire.DATA)
-        ]
-        # Parsing this is several times quicker than building a message field by field.
-        self._template = messages.ModelInferRequest(
-            model_name=name,
-            model_version=version,
-            inputs=inputs,
-            outputs=[{"name": wire.FOUND}, {"name": wire.RUNNER}],
-        ).SerializeToString()
 
     async def call(self, items: Sequence[wire.Item], seconds: float) -> list[wire.Found]:
         buffers, offsets, size = lay_out(items)
-        request = messages.ModelInferRequest.FromString(self._template)
         table = wire.pack_table(self._manifest, items, offsets)
-        request.raw_input_contents.append(table)
-        request.inputs[0].shape[1] = len(table)
-        request.inputs[1].shape[1] = size
-
-        reply = await self._send_shared(request, buffers, size, seconds)
-        if reply is None:
-            request.raw_input_contents.append(b"".join(buffers))
-            reply = await self._connection.call("ModelInfer", request, seconds)
-
-        found, runner = reply.raw_output_contents
-        if reply.outputs[0].name != wire.FOUND:
-            found, runner = runner, found
-        if runner != self._runner:
-            self._meet(runner)
-        return wire.unpack_found(self._manifest, items, found)
+        outputs = None
+        if self._lanes and size <= REGION_BYTES:
+            outputs = await self._by_lane(self._lanes, table, buffers, seconds)
+        # After a failure on a lane, this either succeeds or says what is wrong.
+        outputs = outputs or await self._by_grpc(table, b"".join(buffers), seconds)
+        if outputs[wire.RUNNER] != self._runner:
+            self._meet(outputs[wire.RUNNER])
+        return wire.unpack_found(self._manifest, items, outputs[wire.FOUND])
 
     async def pulse(self, image: wire.Item, seconds: float) -> None:
         """Send a row that the runner refuses at once, unless it is dead or has lost its GPU."""
         await self.call([image._replace(orientation=0)], seconds)
 
-    async def _send_shared(
-        self, request: Any, buffers: list[Buffer], size: int, seconds: float
-    ) -> Any:
-        """Return Triton's reply, or None if the bytes have to travel in the request after all."""
-        if self._regions is None or size > REGION_BYTES:
-            return None
-        region = await self._regions.take()
-        if region is None:
-            return None
-        _fill(region, buffers)
-        parameters = request.inputs[1].parameters
-        parameters["shared_memory_region"].string_param = region.name
-        parameters["shared_memory_byte_size"].int64_param = size
-        try:
-            reply = await self._connection.call_once("ModelInfer", request, seconds)
-        except BaseException as error:
-            self._regions.retire(region)
-            if isinstance(error, Stalled) or not isinstance(error, Unavailable):
-                raise
-            parameters.clear()
-            return None
-        self._regions.give_back(region)
-        return reply
+    async def _by_lane(
+        self, lanes: Lanes, table: bytes, buffers: list[Buffer], seconds: float
+    ) -> dict[str, bytes] | None:
+        outputs = None
+        if lane := await lanes.take():
+            try:
+                outputs = await lane.infer(self._model, table, buffers, seconds)
+            finally:
+                (lanes.give_back if outputs else lanes.retire)(lane)
+        return outputs
+
+    async def _by_grpc(self, table: bytes, data: bytes, seconds: float) -> dict[str, bytes]:
+        name, version = self._model
+        request = messages.ModelInferRequest(model_name=name, model_version=version)
+        for tensor, content in ((wire.TABLE, table), (wire.DATA, data)):
+            request.inputs.add(name=tensor, datatype="UINT8", shape=(1, len(content)))
+            request.raw_input_contents.append(content)
+        reply = await self._connection.call("ModelInfer", request, seconds)
+        names = [tensor.name for tensor in reply.outputs]
+        return dict(zip(names, reply.raw_output_contents, strict=True))
 
     def _meet(self, runner: bytes) -> None:
         """A version's number can come back with other labels, so each reply proves its manifest."""
@@ -106,9 +84,3 @@ def lay_out(items: Sequence[wire.Item]) -> tuple[list[Buffer], list[int], int]:
             start, end = end, end + len(item.data)
         offsets.append(start)
     return buffers, offsets, end
-
-
-def _fill(region: Region, buffers: list[Buffer]) -> None:
-    region.memory.seek(0)
-    for buffer in buffers:
-        region.memory.write(buffer)
