@@ -1,6 +1,11 @@
 """Models on the Hugging Face hub, and folders laid out as they are."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from detectd_models.errors import ModelError
 from detectd_models.text import read_json
@@ -18,35 +23,38 @@ def model_type(path: Path) -> str | None:
     return None
 
 
-def download(source: str) -> Path:
-    """Fetch `hf:OWNER/NAME[@REVISION]`, with progress bars, and return its weights or ONNX file."""
-    import huggingface_hub  # Slow to import, and most commands never need it.
+def downloads(source: str) -> Iterator[Path]:
+    """Yield the forms that `hf:OWNER/NAME[@REVISION]` has: its safetensors, then its ONNX file.
 
-    name, _, revision = source.removeprefix(PREFIX).partition("@")
+    Each is fetched, with a progress bar, only when asked for. Offline, the hub's cache serves.
+    """
+    name, _, pinned = source.removeprefix(PREFIX).partition("@")
+    revision = pinned or None
+
+    def fetch(file: str) -> Path | None:
+        with _explained(source), suppress(RemoteEntryNotFoundError):
+            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+        return None
+
+    config = fetch(CONFIG)
+    fetch(PREPROCESSOR)
+    kinds = read_json(config).get("architectures") if config else None
+    if "ForObjectDetection" in str(kinds) and (weights := fetch(WEIGHTS)):
+        yield weights
+    with _explained(source):
+        files = huggingface_hub.list_repo_files(name, revision=revision)
+    exports = [file for file in files if file.lower().endswith(".onnx")]
+    chosen = [file for file in (ONNX, "model.onnx") if file in exports][:1] or exports
+    if len(chosen) > 1:
+        raise ModelError(f"{source} holds {', '.join(exports)}; download one, and add that file")
+    # An ONNX file's external data is named after it, so the file itself sorts first.
+    parts = [fetch(file) for file in sorted(files) if file.startswith(tuple(chosen))]
+    yield from filter(None, parts[:1])
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
     try:
-        files = huggingface_hub.list_repo_files(name, revision=revision or None)
-        main = _main_file(source, files)
-        # An ONNX file's external data is named after it.
-        wanted = [file for file in files if file in (CONFIG, PREPROCESSOR) or file.startswith(main)]
-        paths = {
-            file: huggingface_hub.hf_hub_download(name, file, revision=revision or None)
-            for file in wanted
-        }
-    except ModelError:
-        raise
+        yield
     except Exception as error:  # The hub's client raises those of whichever HTTP library it has.
         raise ModelError(f"Cannot download {source}: {' '.join(str(error).split())}") from error
-    return Path(paths[main])
-
-
-def _main_file(source: str, files: list[str]) -> str:
-    exports = [file for file in files if file.lower().endswith(".onnx")]
-    if WEIGHTS in files and CONFIG in files:
-        return WEIGHTS
-    if len(exports) == 1:
-        return exports[0]
-    if usual := [file for file in (ONNX, "model.onnx") if file in exports]:
-        return usual[0]
-    if exports:
-        raise ModelError(f"{source} holds {', '.join(exports)}; download one, and add that file")
-    raise ModelError(f"{source} holds neither {WEIGHTS} with its {CONFIG}, nor an ONNX file")

@@ -34,7 +34,7 @@ class Located(NamedTuple):
 
 def load(source: str, options: ImportOptions) -> Imported:
     """Import a file, a folder that holds one model, or `hf:OWNER/NAME`."""
-    path, importer = _locate(hub.download(source) if _on_hub(source) else Path(source))
+    path, importer = _download(source) if _on_hub(source) else _locate(Path(source))
     for option in options.given():
         if option in _PARTICULAR and option not in importer.options:
             raise ModelError(f"--{option} does not apply to {source}, which is {importer.kind}")
@@ -78,6 +78,16 @@ def _digest(files: Iterable[Path]) -> str:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def _download(source: str) -> Located:
+    for path in hub.downloads(source):
+        if found := _claims([path]):
+            return found[0]
+    raise ModelError(
+        f"{source} holds neither an ONNX file nor the {hub.WEIGHTS} of a detector that detectd can"
+        " build; if it is a detector, export it to ONNX and add that file"
+    )
 
 
 def _locate(path: Path) -> Located:

@@ -109,18 +109,21 @@ def test_default_names(source, name):
     assert sources.default_name(source) == name
 
 
-def test_an_onnx_model_from_the_hub_is_fetched_once(run, shared, monkeypatch):
+def test_an_onnx_model_from_the_hub_is_fetched_once(run, shared, tmp_path, monkeypatch):
     """No detector in ONNX is sure to stay on the hub, so a local file stands in for one."""
     fetched = []
 
     def download(name, file, revision):
-        fetched.append((name, file, revision))
-        return shared / "models/yolox-nano/yolox-nano.onnx"
+        assert (name, revision) == ("owner/nano", "v2")
+        fetched.append(file)
+        return tmp_path / file
 
-    files = ["README.md", "onnx/model.onnx", "onnx/model_int8.onnx"]
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "onnx").mkdir()
+    (tmp_path / "onnx/model.onnx").symlink_to(shared / "models/yolox-nano/yolox-nano.onnx")
+    files = ["model.safetensors", "onnx/model.onnx", "onnx/model_int8.onnx"]
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, **__: files)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert "nano version 1" in run("add", "hf:owner/nano@v2")
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", None)
     assert "nano version 1" in run("add", "hf:owner/nano@v2")
-    assert fetched == [("owner/nano", "onnx/model.onnx", "v2")]
+    assert fetched == ["config.json", "preprocessor_config.json", "onnx/model.onnx"]

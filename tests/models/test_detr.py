@@ -1,12 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from detectd_models import labels, sources
+from detectd_models import labels, sources, triton_config
 from detectd_models.errors import ModelError
 from detectd_models.options import ImportOptions
+from detectd_runtime.manifest import Manifest
 from tests.models import running
 
 torch = pytest.importorskip("torch")
@@ -45,6 +47,14 @@ def test_default_model_agrees_with_transformers(shared, default_model):
     assert (scores > 0.9).sum() >= 3
     assert np.abs(scores - their_scores[..., [each["id"] for each in categories]]).max() < 0.001
     assert np.abs(boxes - their_boxes).max() < 0.1
+
+
+def test_the_ready_entry_describes_the_default_model(default_model):
+    manifest = default_model.manifest.model_copy(update={"width": 800, "height": 800})
+    config = triton_config.to_text(triton_config.configuration("detr-resnet-50", 1, manifest))
+    ready = Path(__file__).parents[2] / "model_repository/detr-resnet-50"
+    assert (ready / "config.pbtxt").read_text() == config
+    assert Manifest.model_validate_json((ready / "1/manifest.json").read_text()) == manifest
 
 
 def test_default_model_stays_far_inside_the_range_of_fp16(shared, default_model):
@@ -108,6 +118,11 @@ def test_configurations_that_cannot_be_built_are_named(fine_tuned, change, messa
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(ModelError, match=message):
         sources.load(str(config.parent), ImportOptions())
+
+
+def test_padding_is_refused(fine_tuned):
+    with pytest.raises(ModelError, match="must be stretch"):
+        sources.load(str(fine_tuned[1]), ImportOptions(resize="letterbox"))
 
 
 def test_damaged_weights_are_named(fine_tuned):

@@ -170,6 +170,7 @@ def test_a_stored_repository_of_format_1_is_served(repository, small):
     np.testing.assert_allclose(found.boxes, [[16, 8, 24, 16], [40, 16, 48, 24]], atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_ready_entry_needs_only_its_weights(repository):
     ready = Path(__file__).parents[2] / "model_repository"
     ignored = shutil.ignore_patterns("graph.onnx", "source.sha256", "__pycache__", ".lock")

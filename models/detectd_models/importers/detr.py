@@ -57,6 +57,8 @@ class Preprocessor(BaseModel):
 
 
 def load(path: Path, options: ImportOptions) -> Imported:
+    if options.resize not in (None, "stretch"):
+        raise ModelError("DETR misplaces its boxes on a padded image, so --resize must be stretch")
     config = read_record(path, Config)
     steps = path.with_name(hub.PREPROCESSOR)
     preprocessor = read_record(steps, Preprocessor) if steps.is_file() else Preprocessor()
