@@ -26,7 +26,7 @@ __device__ void planes_to_rows(const typename P::Item* __restrict__ planes, int 
     const int across = classes / P::kSize;
     for (int first = 0; first < across; first += kChunk) {
         const int count = min(kChunk, across - first), own = cell < cells ? count : 0;
-        typename P::Item loaded[kAtOnce][P::kSize];
+        typename P::Item loaded[kAtOnce][P::kSize] = {};
 #pragma unroll
         for (int step = 0; step < kAtOnce; ++step) {
             const int pack = sharer + step * kSharers;

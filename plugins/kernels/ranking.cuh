@@ -154,7 +154,7 @@ __device__ Run next_run(RankingMemory& memory, const Source& source, Key below) 
 template <int kInFlight, class Load, class Use>
 __device__ void for_each_loaded(int count, Load load, Use use) {
     for (unsigned first = threadIdx.x; first < count; first += kInFlight * kRun) {
-        decltype(load(0)) loaded[kInFlight];
+        decltype(load(0)) loaded[kInFlight] = {};
 #pragma unroll
         for (int item = 0; item < kInFlight; ++item) {
             if (first + item * kRun < count) loaded[item] = load(first + item * kRun);

@@ -33,19 +33,26 @@ struct ScoreRows {
     __device__ int rows() const { return (unsigned(size) + columns - 1) / columns; }
     __device__ int packs_across() const { return columns / P::kSize; }
 
-    template <class Visit>
-    __device__ void visit(const P& pack, int row, int position, Visit visit) const {
-        float best = pack.items[0];
-#pragma unroll
-        for (int item = 1; item < P::kSize; ++item) best = fmaxf(best, pack.items[item]);
-        if (!(best > rule.floor)) return;
+    // A bit for each score of the pack that is over the floor.
+    __device__ unsigned over_floor(const P& pack) const {
+        unsigned bits = 0;
 #pragma unroll
         for (int item = 0; item < P::kSize; ++item) {
-            const float score = pack.items[item];
-            const int column = position * P::kSize + item;
-            if (score > rule.floor && rule.considers(column)) {
-                visit(make_key(score, row * columns + column));
-            }
+            if (float(pack.items[item]) > rule.floor) bits |= 1 << item;
+        }
+        return bits;
+    }
+
+    // Visits the candidates among `bits`, which mark packs `step` apart from a row's `first`. They
+    // are few, and reading them again from the cache keeps this code out of the unrolled loops.
+    template <class Bits, class Visit>
+    __device__ void visit(Bits bits, int row, int first, int step, Visit visit) const {
+        for (; bits; bits &= bits - 1) {
+            const unsigned bit = __ffsll(bits) - 1;
+            const int column = (first + bit / P::kSize * step) * P::kSize + bit % P::kSize;
+            const int index = row * columns + column;
+            const float score = reinterpret_cast<const typename P::Item*>(packs)[index];
+            if (rule.considers(column)) visit(make_key(score, index));
         }
     }
 
@@ -54,24 +61,26 @@ struct ScoreRows {
     __device__ Key head(int row, int lanes, Key below) const {
         const int start = row * packs_across();
         const int count = row < 0 ? 0 : min(packs_across(), size / P::kSize - start);
+        const P* own = packs + start;
         Key best = 0;
         int found = 0;
         for (int first = threadIdx.x & (lanes - 1); first < count; first += kInFlight * lanes) {
-            P loaded[kInFlight];
+            P loaded[kInFlight] = {};
 #pragma unroll
             for (int item = 0; item < kInFlight; ++item) {
-                if (first + item * lanes < count)
-                    loaded[item] = packs[start + first + item * lanes];
+                if (first + item * lanes < count) loaded[item] = own[first + item * lanes];
             }
+            std::conditional_t<(kInFlight * P::kSize > 32), uint64_t, uint32_t> bits = 0;
 #pragma unroll
             for (int item = 0; item < kInFlight; ++item) {
-                if (first + item * lanes >= count) break;
-                visit(loaded[item], row, first + item * lanes, [&](Key key) {
-                    if (key >= below) return;
-                    best = max(best, key);
-                    ++found;
-                });
+                if (first + item * lanes >= count) continue;
+                bits |= decltype(bits)(over_floor(loaded[item])) << item * P::kSize;
             }
+            visit(bits, row, first, lanes, [&](Key key) {
+                if (key >= below) return;
+                best = max(best, key);
+                ++found;
+            });
         }
         if (!__any_sync(kWholeWarp, found)) return 0;
         best = warp_reduce(best, Max(), lanes);
@@ -87,10 +96,10 @@ constexpr int kHeadThreads = 256;
 template <class P, class Problem>
 __global__ void __launch_bounds__(kHeadThreads)
     find_heads(const __grid_constant__ Problem problem, int rows, int lanes, Key* heads) {
-    const unsigned row = blockIdx.x * (kHeadThreads / lanes) + threadIdx.x / lanes;
+    const unsigned row = (blockIdx.x * kHeadThreads + threadIdx.x) >> (__ffs(lanes) - 1);
     const auto scores = problem.template rows<P>(blockIdx.y);
     const Key head = scores.head(row < rows ? int(row) : -1, lanes, kAboveAll);
-    if (row < rows && threadIdx.x % lanes == 0) heads[blockIdx.y * rows + row] = head;
+    if (row < rows && !(threadIdx.x & (lanes - 1))) heads[blockIdx.y * rows + row] = head;
 }
 
 // Fills `heads` [batch,rows].
@@ -152,7 +161,8 @@ private:
                 [&](int item) { return scores_.packs[min(place(item), unsigned(last))]; },
                 [&](const P& pack, int item) {
                     if (place(item) > last) return;
-                    scores_.visit(pack, memory_.opened[item / across], item % across, visit);
+                    const int row = memory_.opened[item / across];
+                    scores_.visit(scores_.over_floor(pack), row, item % across, 0, visit);
                 });
         };
         return gather(memory_.ranking, source, cut, below_);

@@ -47,7 +47,8 @@ struct SuppressionMemory {
     int groups[kRun];
     int kept_groups[kNearSurvivors];
     unsigned beaten_by[32];
-    unsigned struck[32];
+    bool has_work[32];
+    unsigned struck;
     unsigned surviving;
 };
 
@@ -66,12 +67,24 @@ public:
     // Thread i offers the i-th of `count` candidates. Boxes compete within a group, and a negative
     // group withdraws one. Returns the candidate's place among the survivors, or -1.
     __device__ int offer(float4 box, int group, int count) {
+        // In a crowd, the first survivors of earlier runs strike nearly all of a later one.
+        const int screened = min(count_, kMostScreened);
+        if (threadIdx.x >= count) group = -1;
+        for (int kept = 0; kept < screened && group >= 0 && overlap_.iou < 1; ++kept) {
+            if (strikes(kept, box, group)) group = -1;
+        }
         memory_.boxes[threadIdx.x] = box;
-        memory_.groups[threadIdx.x] = threadIdx.x < count ? group : -1;
+        memory_.groups[threadIdx.x] = group;
+        const bool has_work = __any_sync(kWholeWarp, group >= 0);
+        if (threadIdx.x % 32 == 0) memory_.has_work[threadIdx.x / 32] = has_work;
+        if (threadIdx.x == 0) memory_.struck = 0;
         __syncthreads();
+        unsigned warps = __ballot_sync(kWholeWarp, memory_.has_work[threadIdx.x % 32]);
+        if (!warps) __syncthreads();  // No warp may start another offer while one still reads this.
         int place = -1;
-        for (int first = 0; first < count && !full(); first += 32) {
-            compare(first);
+        for (; warps && !full(); warps &= warps - 1) {
+            const int first = 32 * (__ffs(warps) - 1);
+            compare(first, screened);
             __syncthreads();
             if (threadIdx.x / 32 == first / 32) place = settle();
             __syncthreads();
@@ -81,16 +94,22 @@ public:
     }
 
 private:
+    static constexpr int kMostScreened = 128;
+
+    __device__ bool strikes(int kept, float4 box, int group) const {
+        return kept_.groups[kept] == group && overlap_(kept_.boxes[kept], box);
+    }
+
     // Each lane takes one of 32 candidates. The warps share out the survivors so far, and each also
     // takes one of the 32 as a rival of those before it.
-    __device__ void compare(int first) {
+    __device__ void compare(int first, int screened) {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         const float4 box = memory_.boxes[first + lane];
         const int group = memory_.groups[first + lane];
         bool struck = false, beats = false;
         if (overlap_.iou < 1 && group >= 0) {
-            for (int kept = warp; kept < count_; kept += 32) {
-                struck |= kept_.groups[kept] == group && overlap_(kept_.boxes[kept], box);
+            for (int kept = screened + warp; kept < count_; kept += 32) {
+                struck |= strikes(kept, box, group);
             }
             beats = lane < warp && memory_.groups[first + warp] == group &&
                     overlap_(box, memory_.boxes[first + warp]);
@@ -98,7 +117,7 @@ private:
         const unsigned struck_lanes = __ballot_sync(kWholeWarp, struck);
         const unsigned beating_lanes = __ballot_sync(kWholeWarp, beats);
         if (lane == 0) {
-            memory_.struck[warp] = struck_lanes;
+            if (struck_lanes) atomicOr(&memory_.struck, struck_lanes);
             memory_.beaten_by[warp] = beating_lanes;
         }
     }
@@ -107,16 +126,18 @@ private:
     // final, so the fixed point is the greedy result; it takes two or three steps, not 32.
     __device__ int settle() {
         const int lane = threadIdx.x % 32, group = memory_.groups[threadIdx.x];
-        const unsigned struck =
-            warp_reduce(memory_.struck[lane], [](unsigned a, unsigned b) { return a | b; });
-        const bool alive = group >= 0 && !(struck >> lane & 1);
+        const bool alive = group >= 0 && !(memory_.struck >> lane & 1);
         const unsigned rivals = memory_.beaten_by[lane];
         unsigned surviving = 0, before;
         do {
             before = surviving;
             surviving = __ballot_sync(kWholeWarp, alive && !(rivals & before));
         } while (surviving != before);
-        if (lane == 0) memory_.surviving = surviving;
+        __syncwarp();
+        if (lane == 0) {
+            memory_.surviving = surviving;
+            memory_.struck = 0;
+        }
         const int place = count_ + __popc(surviving & ((1u << lane) - 1));
         if (!(surviving >> lane & 1) || place >= limit_) return -1;
         kept_.boxes[place] = memory_.boxes[threadIdx.x];
