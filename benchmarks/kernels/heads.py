@@ -26,7 +26,7 @@ STREAMING = (
 def noise(shape, dtype):
     """One image of normal noise, repeated: drawing it all would take longer than the benchmark."""
     image = np.random.default_rng(0).standard_normal(shape[1:], np.float32).astype(dtype)
-    return np.ascontiguousarray(np.broadcast_to(image, shape))
+    return image[None].repeat(shape[0], 0)
 
 
 def line(name, work, goal=""):

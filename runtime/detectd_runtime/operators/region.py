@@ -57,5 +57,5 @@ def _tree(logits: Array, parents: Array, threshold: float) -> Array:
         over = by_class > threshold
         likeliest = np.nan_to_num(by_class, copy=False).argmax(0)
         chosen = np.where(over.any(0), len(parents) - 1 - over[::-1].argmax(0), likeliest)
-        return (chosen[:, None] == np.arange(len(parents))).astype("f4").reshape(logits.shape)
+        by_class = (np.arange(len(parents))[:, None] == chosen).astype(np.float32)
     return np.ascontiguousarray(by_class.T).reshape(logits.shape)
