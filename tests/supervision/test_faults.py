@@ -123,6 +123,8 @@ def test_a_killed_worker_is_replaced_and_its_memory_released(source, photo):
         assert regions()
         recover(server, replies, lambda: kill(server, WORKER))
         serving.wait_for(lambda: not regions(), 10)
+    # Each of the four callers loses the one request that the worker held.
+    assert sum(reply.status != 200 for reply in replies) <= 4
 
 
 @pytest.mark.slow

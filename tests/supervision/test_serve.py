@@ -87,7 +87,9 @@ def test_options_that_cannot_work(repository, arguments, reason):
     assert reason in refusal("serve", "--repository", repository.path, *FREE_PORTS, *arguments)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_a_signal_drains_and_leaves_nothing(source, photo, number):
     with serving.serve(source) as server, closing(traffic.connect(server.url)) as connection:
         remains = leftovers(server)

@@ -31,18 +31,19 @@ class Gateway(NamedTuple):
         workers = Workers(children, self.http_port)
         on_cpu = not isinstance(self.triton, str) and self.triton.device.device == "cpu"
         await workers.spawn(self.workers or default_count(on_cpu))
+        supervisor.at_exit(workers.stop)
 
         if isinstance(self.triton, str):
             orders = Orders(self.settings, grpc_address, self.default_model, self.triton, None)
             served = f"the models of Triton at {self.triton.partition(':')[2].lstrip('/')}"
         else:
             target, flags = private_address(children.folder)
-            names = await supervisor.start_triton(self.triton, target, flags)
+            names = await supervisor.start_triton(self.triton, target, flags, drain=False)
+            supervisor.at_exit(workers.stop)  # Now they must finish before Triton goes.
             default = self.default_model or min(names, default=None)
             orders = Orders(self.settings, grpc_address, default, target, children.folder)
             served = f"{', '.join(names)} on the {self.triton.device.device.upper()}"
 
-        supervisor.at_exit(workers.stop)
         await workers.open(orders)
         supervisor.duties.append(workers.keep)
         self._announce(served)

@@ -26,7 +26,7 @@ def delete_shared_memory(prefix: str) -> None:
 def main(folder: str, prefix: str) -> None:
     # A service manager signals every process of a service at once.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    groups = []
+    groups: list[str] = []
     for line in sys.stdin:
         groups = line.split()
     for group in groups:

@@ -37,7 +37,9 @@ class Supervisor:
         self.at_exit = exits.push_async_callback
         self.duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
 
-    async def start_triton(self, orders: TritonOrders, target: str, flags: list[str]) -> list[str]:
+    async def start_triton(
+        self, orders: TritonOrders, target: str, flags: list[str], drain: bool
+    ) -> list[str]:
         """Start a Triton that listens at `target` by these flags, and return its models' names."""
         installed = installation.prepare(orders.home, self.children.folder)
         installed.environment["DETECTD_DEVICE"] = orders.device.device
@@ -45,7 +47,7 @@ class Supervisor:
         stage = Stage(self.children, orders.device, orders.runner)
         keeper = Keeper(orders.repository, stage, triton)
         self.at_exit(triton.connection.close)
-        self.at_exit(triton.stop, drain=True)
+        self.at_exit(triton.stop, drain)
         try:
             await keeper.start()
         except (TritonExited, OSError) as error:

@@ -48,6 +48,8 @@ class Workers:
     def __init__(self, children: Children, port: socket.socket) -> None:
         self._children, self._port = children, port
         self._processes: list[Process] = []
+        # Held here too, so that callers wait for a dead worker's successor and are not refused.
+        self._listeners: list[socket.socket] = []
         metrics = children.folder / "metrics"
         metrics.mkdir()
         self._environment = os.environ | {
@@ -59,7 +61,8 @@ class Workers:
     async def spawn(self, count: int) -> None:
         """Start the processes, which do their imports while Triton loads."""
         for _ in range(count):
-            self._processes.append(await self._spawn())
+            self._listeners.append(ports.share(self._port.family, self._port.getsockname()))
+            self._processes.append(await self._spawn(self._listeners[-1]))
 
     async def open(self, orders: Orders) -> None:
         """Return once every worker listens."""
@@ -71,19 +74,20 @@ class Workers:
         await asyncio.gather(*map(self._keep, range(len(self._processes))))
 
     async def stop(self) -> None:
+        for listener in self._listeners:
+            listener.close()
         await asyncio.gather(*(self._children.end(each, DRAIN_SECONDS) for each in self._processes))
 
-    async def _spawn(self) -> Process:
-        with ports.share(self._port.family, self._port.getsockname()) as listener:
-            return await self._children.spawn(
-                *(sys.executable, "-m", "detectd_gateway.supervision.worker_main"),
-                str(listener.fileno()),
-                pass_fds=[listener.fileno()],
-                env=self._environment,
-                cwd=self._children.folder,  # `-m` imports from the working directory first.
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
+    async def _spawn(self, listener: socket.socket) -> Process:
+        return await self._children.spawn(
+            *(sys.executable, "-m", "detectd_gateway.supervision.worker_main"),
+            str(listener.fileno()),
+            pass_fds=[listener.fileno()],
+            env=self._environment,
+            cwd=self._children.folder,  # `-m` imports from the working directory first.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
 
     async def _instruct(self, process: Process) -> bool:
         assert process.stdin and process.stdout
@@ -96,7 +100,7 @@ class Workers:
             dead = self._processes[slot]
             log.error("replacing worker %d, which exited with %d", dead.pid, await dead.wait())
             await self._children.end(dead)
-            self._processes[slot] = await self._spawn()
+            self._processes[slot] = await self._spawn(self._listeners[slot])
             if not await self._instruct(self._processes[slot]):
                 await asyncio.sleep(1)
             await self._release_regions(dead.pid)

@@ -5,6 +5,7 @@ flight an image leaves at once, and otherwise it waits for the reply or for enou
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -60,7 +61,7 @@ class _Job:
 class Batcher:
     def __init__(self, call: Call, max_batch: int) -> None:
         self.pace = Pace()
-        self.last_success = 0.0
+        self.last_success = -math.inf
         self._call, self._max_batch = call, max_batch
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[_Job, int, Item]] = deque()
@@ -125,6 +126,7 @@ class Batcher:
         try:
             results = await self._call(items, self.pace.patience(len(items)))
         except Exception as error:
+            self.last_success = -math.inf  # So the next health check runs a real image.
             # Those still waiting would meet the same end, only later.
             for job, _, _ in (*entries, *self._waiting):
                 if not job.future.done():

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Catalog:
-    """`lanes` are given when Triton is our own, and so holds nobody else's models."""
+    """`lanes` are given when Triton is our own, and then every model in it should be ready."""
 
     def __init__(
         self, connection: Connection, default: str | None = None, lanes: Lanes | None = None
@@ -122,8 +122,11 @@ class Catalog:
             except Superseded:  # One version may have given way to the next just then.
                 await self._meet(name)
         except Superseded as error:
-            if self._index is not None and name not in self._index:
+            index = await self._read_index()
+            if index is not None and name not in index:
+                self._index = index
                 self._models.pop(name, None)
+                self._problems.pop(name, None)
             else:
                 self._note(name, "unloaded", str(error))
         except Unavailable as error:

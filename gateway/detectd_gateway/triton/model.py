@@ -76,8 +76,12 @@ class ServedModel:
         if self.manifest.format > FORMAT:
             raise Unavailable("it was imported by a newer detectd")
         started = time.monotonic()
-        (found,) = await self._caller.call([self._sample], FIRST_IMAGE_SECONDS)
-        if found.status != wire.Status.OK or len(found.detections) > 1:
+        try:
+            (found,) = await self._caller.call([self._sample], FIRST_IMAGE_SECONDS)
+            sound = found.status == wire.Status.OK and len(found.detections) <= 1
+        except (KeyError, ValueError):
+            sound = False
+        if not sound:
             raise Unavailable("tensors do not survive the way through Triton; it needs NumPy 1.26")
         self._batcher.pace.record(started, 1)
         self._batcher.last_success = started
