@@ -1,11 +1,10 @@
 """Models on the Hugging Face hub, and folders laid out as they are."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from detectd_models.errors import ModelError
 from detectd_models.text import read_json
@@ -26,30 +25,38 @@ def model_type(path: Path) -> str | None:
 def downloads(source: str) -> Iterator[Path]:
     """Yield the forms that `hf:OWNER/NAME[@REVISION]` has: its safetensors, then its ONNX file.
 
-    Each is fetched, with a progress bar, only when asked for. Offline, the hub's cache serves.
+    Each is fetched, with a progress bar, only when asked for. Cached safetensors serve offline.
     """
     name, _, pinned = source.removeprefix(PREFIX).partition("@")
     revision = pinned or None
 
-    def fetch(file: str) -> Path | None:
-        with _explained(source), suppress(RemoteEntryNotFoundError):
+    def fetch(file: str) -> Path:
+        with _explained(source):
             return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
-        return None
 
-    config = fetch(CONFIG)
-    fetch(PREPROCESSOR)
-    kinds = read_json(config).get("architectures") if config else None
-    if "ForObjectDetection" in str(kinds) and (weights := fetch(WEIGHTS)):
-        yield weights
     with _explained(source):
-        files = huggingface_hub.list_repo_files(name, revision=revision)
+        files = _listing(name, revision)
+    settings = {file: fetch(file) for file in (CONFIG, PREPROCESSOR) if file in files}
+    kinds = read_json(settings[CONFIG]).get("architectures") if CONFIG in settings else None
+    if WEIGHTS in files and "ForObjectDetection" in str(kinds):
+        yield fetch(WEIGHTS)
     exports = [file for file in files if file.lower().endswith(".onnx")]
     chosen = [file for file in (ONNX, "model.onnx") if file in exports][:1] or exports
     if len(chosen) > 1:
         raise ModelError(f"{source} holds {', '.join(exports)}; download one, and add that file")
-    # An ONNX file's external data is named after it, so the file itself sorts first.
-    parts = [fetch(file) for file in sorted(files) if file.startswith(tuple(chosen))]
-    yield from filter(None, parts[:1])
+    for export in chosen:
+        # An ONNX file's external data is named after it.
+        yield {file: fetch(file) for file in files if file.startswith(export)}[export]
+
+
+def _listing(name: str, revision: str | None) -> list[str]:
+    try:
+        return huggingface_hub.list_repo_files(name, revision=revision)
+    except Exception:
+        cached = huggingface_hub.try_to_load_from_cache(name, WEIGHTS, revision=revision)
+        if not isinstance(cached, str):
+            raise
+        return [path.name for path in Path(cached).parent.iterdir()]
 
 
 @contextmanager
