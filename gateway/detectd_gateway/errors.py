@@ -11,6 +11,10 @@ class RequestError(Exception):
     status: int = HTTPStatus.INTERNAL_SERVER_ERROR
     code = StatusCode.INTERNAL
 
+    def __init__(self, message: str) -> None:
+        # It may quote a caller, and has to fit a log line and gRPC's trailers.
+        super().__init__(message.encode(errors="replace")[:2000].decode(errors="ignore"))
+
 
 class Malformed(RequestError):
     """The image, or the form or JSON around it, cannot be decoded."""

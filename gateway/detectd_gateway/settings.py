@@ -17,7 +17,7 @@ class Settings:
     max_megapixels: float = 120
     max_batch_images: int = 256
     max_tiles: int = 256
-    max_pending: int = 512
+    max_pending: int = 1024
     upload_timeout: float = 60
     api_key: tuple[str, ...] = field(default=(), repr=False)
     tls_cert: Path | None = None

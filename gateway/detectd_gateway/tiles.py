@@ -14,7 +14,7 @@ Boxes = NDArray[np.float64]
 _OVERLAP = 0.25
 _SAME_OBJECT_IOU = 0.5
 # A box this near a tile's inner edge, as a share of the tile's side, may go on beyond it.
-_EDGE = 0.01
+_EDGE = 0.025
 
 
 class Merged(NamedTuple):
@@ -69,24 +69,22 @@ def merge(
             continue
         free[best] = False
         others = np.flatnonzero(free & (classes == classes[best]) & (view_of != view_of[best]))
-        members, shape = [best], None
-        for member in members:  # It grows as the object is followed from tile to tile.
-            if shape is not None:
-                break
-            fit = _iou(_clip(boxes[member], known[others]), _clip(boxes[others], known[member]))
+        parts, waiting = [], [best]
+        while waiting:  # Follow the object from tile to tile.
+            waiting.sort(key=lambda i: (is_cut[i], -scores[i]))
+            part = waiting.pop(0)
+            fit = _iou(_clip(boxes[part], known[others]), _clip(boxes[others], known[part]))
             (close,) = np.nonzero(fit > _SAME_OBJECT_IOU)
             close = others[close[np.argsort(-fit[close], kind="stable")]]
             joined = close[np.unique(view_of[close], return_index=True)[1]]
             free[joined] = False
+            if not is_cut[part]:
+                parts = [part]
+                break
+            parts.append(part)
+            waiting += joined.tolist()
             others = others[~np.isin(view_of[others], view_of[joined])]
-            if not is_cut[member]:
-                shape = member
-                continue
-            members += joined.tolist()
-            # Whole detections go next, best first, since the first of them settles the shape.
-            done = members.index(member) + 1
-            members[done:] = sorted(members[done:], key=lambda i: (is_cut[i], -scores[i]))
-        objects.append(Merged(best, members if shape is None else [shape]))
+        objects.append(Merged(best, parts))
     return objects
 
 

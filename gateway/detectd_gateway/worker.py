@@ -1,6 +1,7 @@
 """Both doors, in one process."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import socket
@@ -16,13 +17,14 @@ from detectd_gateway.rest.app import create_app
 from detectd_gateway.rest.connection import Connection
 from detectd_gateway.rpc import server as rpc
 from detectd_gateway.service import Service
-from detectd_gateway.settings import Settings
+from detectd_gateway.settings import MEGABYTE, Settings
 from detectd_gateway.triton import Catalog
 
 DRAIN_SECONDS = 20
 
 # Longer than the minute for which load balancers usually keep a connection.
 _KEEP_ALIVE_SECONDS = 75
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 async def run(
@@ -41,9 +43,7 @@ async def run(
     async with rpc.serving(service, grpc_address, DRAIN_SECONDS):
         await http.startup([listener])
         ticking = asyncio.create_task(http.main_loop())
-        # What is loaded by now stays, and need not be searched for garbage under load.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        _tune_memory()
         started()
         await stopping.wait()
         draining = asyncio.create_task(http.shutdown([listener]))
@@ -74,3 +74,13 @@ def _create_http_server(service: Service) -> uvicorn.Server:
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
     return server
+
+
+def _tune_memory() -> None:
+    # glibc would give each freed upload back to the kernel, and fault in every page of the next.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 16 * MEGABYTE)
+    libc.mallopt(_M_TRIM_THRESHOLD, 64 * MEGABYTE)
+    # What is loaded by now stays, and need not be searched for garbage under load.
+    gc.freeze()
+    gc.set_threshold(20_000)

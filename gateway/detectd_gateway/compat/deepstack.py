@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/vision", tags=["DeepStack and CodeProject.AI"])
 # Frigate has room for this many, and fails on one more.
 _MAX_PREDICTIONS = 20
 # Frigate stops reading at a label that it does not know, so Darknet's spellings become COCO's.
-_COCO_SPELLINGS = {
+COCO_SPELLINGS = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
     "motorbike": "motorcycle",
@@ -92,7 +92,7 @@ async def _detect(call: Call, name: str | None) -> Json:
     result = await call.service.detect(name, query, image, call.trace)
     predictions = [
         {
-            "label": _COCO_SPELLINGS.get(each["label"], each["label"]),
+            "label": COCO_SPELLINGS.get(each["label"], each["label"]),
             "confidence": each["score"],
             "x_min": round(each["box"]["x1"]),
             "y_min": round(each["box"]["y1"]),

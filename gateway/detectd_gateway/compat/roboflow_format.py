@@ -31,8 +31,8 @@ class InferenceOptions(BaseModel):
 
 
 class InlineImage(BaseModel):
-    type: Literal["base64"]
-    value: str
+    type: str
+    value: str = Field(description="The file in base64.")
 
 
 class ModelChoice(BaseModel):

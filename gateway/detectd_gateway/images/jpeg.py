@@ -17,9 +17,9 @@ _END = b"\xff\xd9"
 _SEGMENT = re.compile(rb".{0,1024}?\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _MAX_SEGMENTS = 4096
 
-# Each component's sampling factors: grey, 4:4:4, 4:2:2 (in its two spellings) and 4:2:0.
-_HARDWARE_SAMPLING = {b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x12\x12", b"\x22\x11\x11"}
-_HARDWARE_MIN_SIDE, _HARDWARE_MAX_SIDE, _HARDWARE_MAX_PIXELS = 32, 8192, 2**25
+# Each component's sampling factors: grey, 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
+_HARDWARE_SAMPLING = {b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11"}
+_HARDWARE_MIN_SIDE, _HARDWARE_MAX_SIDE, _HARDWARE_MAX_PIXELS = 32, 16384, 64_000_000
 
 
 def read_header(data: bytes) -> Header:

@@ -1,12 +1,11 @@
 """One HTTP request, as an endpoint sees it."""
 
-from dataclasses import dataclass
 from tempfile import TemporaryFile
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope
 
-from detectd_gateway.errors import Abandoned, TooLarge, Unavailable
+from detectd_gateway.errors import Abandoned, TooLarge
 from detectd_gateway.rest import multipart
 from detectd_gateway.service import Service
 from detectd_gateway.settings import MEGABYTE
@@ -17,23 +16,13 @@ _SPILL = 8 * MEGABYTE
 _SPARE_PARTS = 16
 
 
-@dataclass
-class Allowance:
-    """The bytes of bodies that a worker may still hold."""
-
-    left: int
-
-
 class Call(Request):
     """A `Request`, so that FastAPI can describe the endpoints that take it."""
 
-    def __init__(
-        self, scope: Scope, receive: Receive, route: str, service: Service, allowance: Allowance
-    ) -> None:
+    def __init__(self, scope: Scope, receive: Receive, route: str, service: Service) -> None:
         super().__init__(scope, receive)
         self.service = service
         self._fields: dict[bytes, bytes] = dict(scope["headers"])
-        self._allowance = allowance
         self._held = 0
         self.trace = Trace(route, self._fields.get(b"x-request-id", b"").decode("latin-1"))
 
@@ -45,7 +34,7 @@ class Call(Request):
         """Read the body, once, and refuse it as soon as it is known to be too large."""
         declared = self._fields.get(b"content-length")
         if declared:
-            self._check_length(int(declared))
+            self.service.allowance.check(int(declared))
         chunks, more = [], True
         while more and (declared or self._held < _SPILL):
             chunk, more = await self._next_chunk()
@@ -73,21 +62,14 @@ class Call(Request):
             raise TooLarge(f"the form is over the limit of {limit} images") from None
 
     def release(self) -> None:
-        self._allowance.left += self._held
+        self.service.allowance.give_back(self._held)
 
     async def _next_chunk(self) -> tuple[bytes, bool]:
         message = await self._receive()
         if message["type"] != "http.request":
             raise Abandoned("the caller left")
         chunk = message["body"]
+        self.service.allowance.check(self._held + len(chunk))
+        self.service.allowance.take(len(chunk))
         self._held += len(chunk)
-        self._allowance.left -= len(chunk)
-        self._check_length(self._held)
-        if self._allowance.left < 0:
-            raise Unavailable("the server is overloaded: it holds too many uploads")
         return chunk, message["more_body"]
-
-    def _check_length(self, length: int) -> None:
-        limits = self.service.settings
-        if length > limits.max_bytes:
-            raise TooLarge(f"the body is over the limit of {limits.max_upload_mb} MiB")

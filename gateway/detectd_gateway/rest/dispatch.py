@@ -16,11 +16,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from detectd_gateway.errors import Abandoned, RequestError, TooSlow
-from detectd_gateway.rest.call import Allowance, Call
+from detectd_gateway.rest.call import Call
 from detectd_gateway.rest.connection import TIMED_OUT
 from detectd_gateway.results import Json
 from detectd_gateway.service import Service
-from detectd_gateway.settings import MEGABYTE
 
 _JSON = b"application/json"
 _ADVICE = {401: (b"www-authenticate", b"Bearer"), 503: (b"retry-after", b"1")}
@@ -41,7 +40,6 @@ class Dispatcher:
         self._service = service
         self._dialects = dialects
         self._others = others
-        self._allowance = Allowance(max(4 * service.settings.max_bytes, 256 * MEGABYTE))
         self._route = lru_cache(maxsize=256)(self._match)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,7 +48,7 @@ class Dispatcher:
             await self._others(scope, receive, send)
             return
         dialect, route, parameters = match
-        call = Call(scope, receive, route.path_format, self._service, self._allowance)
+        call = Call(scope, receive, route.path_format, self._service)
         trace, error = call.trace, None
         try:
             reply = await route.endpoint(call, **parameters)

@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 
 from detectd.v1 import detector_pb2 as pb
-from detectd_gateway.errors import Abandoned, Malformed, TooLarge, TooSlow
+from detectd_gateway.errors import Abandoned, Malformed, TooSlow
 from detectd_gateway.rpc.messages import fill_response, to_query
 from detectd_gateway.rpc.window import Window
 from detectd_gateway.service import Service
@@ -17,8 +17,6 @@ from detectd_gateway.trace import Trace
 NAME = pb.DESCRIPTOR.services_by_name["Detector"].full_name
 
 Context = Any  # grpc.aio.ServicerContext, which has no type stubs.
-
-_FRAMES_AT_ONCE = 64
 
 
 class Detector:
@@ -61,7 +59,7 @@ class Detector:
     async def detect_stream(self, _: object, context: Context) -> None:
         async with self._call("DetectStream", context) as stream:
             window: Window[pb.DetectStreamResponse] = Window(
-                _FRAMES_AT_ONCE, self._service.settings.max_bytes
+                self._service.images_at_once, self._service.settings.max_bytes
             )
 
             async def read() -> None:
@@ -114,9 +112,11 @@ class Detector:
     async def _detect(
         self, request: pb.DetectRequest, image: bytes, response: pb.DetectResponse, trace: Trace
     ) -> None:
-        limits = self._service.settings
-        if len(image) > limits.max_bytes:
-            raise TooLarge(f"the image is over the limit of {limits.max_upload_mb} MiB")
-        query = to_query(request.options)
-        result = await self._service.detect(request.model or None, query, image, trace)
+        query, allowance = to_query(request.options), self._service.allowance
+        allowance.check(len(image))
+        allowance.take(len(image))
+        try:
+            result = await self._service.detect(request.model, query, image, trace)
+        finally:
+            allowance.give_back(len(image))
         fill_response(response, result)

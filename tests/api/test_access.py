@@ -1,0 +1,125 @@
+"""A server as it would face a network: keys, TLS, CORS, several workers and an access log."""
+
+import base64
+import json
+import ssl
+import subprocess
+
+import grpc
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from detectd.v1 import detector_pb2 as pb
+from detectd.v1 import detector_pb2_grpc
+from tests.serving import serve
+
+KEYS, WRONG, ORIGIN = ("first-secret", "second-secret"), "wrong-secret", "https://example.com"
+MODEL = "yolo-fastest-1.1"
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1"
+    command += " -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem"
+
+
+@pytest.fixture(scope="module")
+def guarded(shared, certificate):
+    with serve(
+        shared / "models" / MODEL,
+        *("--tls-cert", certificate, "--tls-key", certificate.with_name("key.pem")),
+        *("--cors-origin", ORIGIN, "--workers", 2, "--access-log"),
+        env={"DETECTD_API_KEY": " ".join(KEYS)},
+    ) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def https(guarded, certificate):
+    """Each request has a connection of its own, so that both workers get some."""
+    trust = ssl.create_default_context(cafile=certificate)
+    headers = {"connection": "close"}
+    with httpx.Client(base_url=guarded.url, verify=trust, headers=headers, timeout=120) as client:
+        yield client
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+def test_every_route_but_health_needs_a_key(https):
+    checked = 0
+    for path, methods in https.get("/openapi.json").json()["paths"].items():
+        for method in methods:
+            url = path.format(name=MODEL, version=1)
+            statuses = [
+                https.request(method, url, json={}, headers=headers).status_code
+                for headers in ({}, bearer(WRONG), bearer(KEYS[0]), bearer(KEYS[1]))
+            ]
+            if path in ("/healthz", "/readyz", "/metrics"):
+                assert statuses == [200] * 4
+            else:
+                assert statuses[:2] == [401, 401] and 401 not in statuses[2:], path
+                checked += 1
+    assert checked == 12
+
+
+def test_drop_in_clients_send_the_key_their_own_way_and_none_is_logged(guarded, https, photo):
+    encoded = base64.b64encode(photo).decode()
+    for key, status in ((KEYS[0], 200), (WRONG, 401), ("", 401)):
+        field = {"api_key": key}
+        inference = {"model_id": MODEL, "image": {"type": "base64", "value": encoded}}
+        replies = [
+            https.post("/v1/vision/detection", data=field, files={"image": photo}),
+            https.post("/v1/vision/custom/list", data=field),
+            https.post(f"/{MODEL}/1", params=field, content=encoded),
+            https.get("/model/registry", params=field),
+            https.post("/infer/object_detection", json=field | inference),
+        ]
+        assert [reply.status_code for reply in replies] == [status] * 5
+    assert "/model/registry" in guarded.log
+    assert "secret" not in guarded.log + https.get("/metrics").text
+
+
+def test_every_grpc_method_needs_a_key(guarded, certificate, photo):
+    request = pb.DetectRequest(image=photo)
+    credentials = grpc.ssl_channel_credentials(certificate.read_bytes())
+    with grpc.secure_channel(guarded.grpc, credentials) as channel:
+        stub = detector_pb2_grpc.DetectorStub(channel)
+        for call in (
+            lambda metadata: stub.Detect(request, metadata=metadata).detections,
+            lambda metadata: list(stub.DetectStream(iter([request]), metadata=metadata)),
+            lambda metadata: stub.ListModels(pb.ListModelsRequest(), metadata=metadata).models,
+        ):
+            assert call(list(bearer(KEYS[1]).items()))
+            for metadata in ([], list(bearer(WRONG).items())):
+                with pytest.raises(grpc.RpcError) as caught:
+                    call(metadata)
+                assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_only_the_named_origin_is_let_in(https):
+    for origin, allowed in ((ORIGIN, ORIGIN), ("https://example.org", None)):
+        asking = {"origin": origin, "access-control-request-method": "POST"}
+        headers = https.options("/v1/detect", headers=asking).headers
+        assert headers.get("access-control-allow-origin") == allowed
+
+
+def test_metrics_and_logs_count_every_worker(guarded, https):
+    route = "/v1/models/{name}"
+    ids = [https.get("/v1/models/a%0Ab", headers=bearer(KEYS[0])).headers for _ in range(30)]
+    lines = [json.loads(line) for line in guarded.log.splitlines() if line.startswith("{")]
+    lines = [line for line in lines if (line.get("route"), line.get("status")) == (route, 404)]
+    assert [line["request_id"] for line in lines] == [each["x-request-id"] for each in ids]
+    assert len({line["process"] for line in lines}) == 2
+    counts = [
+        sample.value
+        for family in text_string_to_metric_families(https.get("/metrics").text)
+        for sample in family.samples
+        if sample.labels == {"route": route, "model": "", "status": "404"}
+    ]
+    assert counts == [30]

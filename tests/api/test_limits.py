@@ -1,0 +1,166 @@
+import contextlib
+import socket
+import threading
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import httpx
+import pytest
+from PIL import Image
+
+from detectd.v1 import detector_pb2 as pb
+from detectd.v1 import detector_pb2_grpc
+from tests.api.pictures import jpeg_that_claims, load, png_that_claims, save
+from tests.serving import serve, wait_for
+
+MIB = 2**20
+HEAD = b"POST /v1/detect HTTP/1.1\r\nHost: a\r\n"
+
+
+@pytest.fixture(scope="module")
+def strict(shared):
+    limits = "--max-upload-mb 1 --max-megapixels 1 --max-batch-images 2 --max-tiles 9"
+    limits += " --max-pending 4 --upload-timeout 2"
+    with serve(shared / "models/yolo-fastest-1.1", *limits.split()) as running:
+        yield running
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60)
+
+
+def post(server, path="/v1/detect", **upload):
+    return httpx.post(server.url + path, timeout=120, **upload)
+
+
+@contextlib.contextmanager
+def memory_growth(server):
+    """Yield a list that gets the most by which the worker's memory grew during the block."""
+    (worker,) = server.descendants("worker_main")
+    before, samples, done, growth = worker.memory_info().rss, [], threading.Event(), []
+
+    def watch():
+        while not done.wait(0.01):
+            samples.append(worker.memory_info().rss)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(watch)
+        try:
+            yield growth
+        finally:
+            done.set()
+    growth.append(max([*samples, worker.memory_info().rss]) - before)
+
+
+def test_a_tiny_file_that_claims_to_be_huge_costs_no_memory(server, http):
+    with memory_growth(server) as growth:
+        for make in (png_that_claims, jpeg_that_claims):
+            for side in (60_000, 12_000):
+                reply = http.post("/v1/detect", content=make(side, side))
+                assert reply.status_code == 413 and "120 megapixels" in reply.json()["detail"]
+    assert growth[0] < 16 * MIB
+
+
+def test_a_gigabyte_in_chunks_is_cut_short_and_costs_no_memory(server):
+    chunks = iter([bytes(MIB)] * 1024)
+    with memory_growth(server) as growth:
+        reply = post(server, content=chunks)
+    assert reply.status_code == 413 and "128 MiB" in reply.json()["detail"]
+    assert len(list(chunks)) > 700 and growth[0] < 16 * MIB
+
+
+def test_a_declared_length_is_refused_before_the_body_is_sent(server):
+    with connect(server) as link:
+        link.sendall(HEAD + b"Content-Length: 1000000000\r\nExpect: 100-continue\r\n\r\n")
+        assert link.recv(4096).startswith(b"HTTP/1.1 413")
+
+
+def test_an_early_refusal_reaches_a_caller_who_is_still_sending(server):
+    """urllib asks for the connection to be closed, and reads only when it has sent everything."""
+    with pytest.raises(urllib.error.HTTPError, match="404") as caught:
+        urllib.request.urlopen(f"{server.url}/v1/models/other/detect", bytes(32 * MIB))
+    caught.value.close()
+
+
+@pytest.mark.slow
+def test_the_defaults_admit_100_megapixels_and_decode_one_at_a_time(server, photo):
+    image = save(load(photo).resize((11648, 8736)), "JPEG", quality=95)
+    with memory_growth(server) as growth, ThreadPoolExecutor(3) as threads:
+        replies = list(threads.map(lambda _: post(server, content=image), range(3)))
+    assert all(reply.json()["detections"] for reply in replies)
+    assert growth[0] < 500 * MIB
+
+
+def test_each_limit_can_be_set_and_is_named(strict, photo):
+    def refusal(*path, **upload):
+        reply = post(strict, *path, **upload)
+        assert reply.status_code == 413, reply.text
+        return reply.json()["detail"]
+
+    assert post(strict, content=photo.ljust(MIB, b"\0")).status_code == 200
+    assert "1 MiB" in refusal(content=photo.ljust(MIB + 1, b"\0"))
+    assert post(strict, content=save(Image.new("L", (1000, 1000)), "PNG")).status_code == 200
+    assert "1001 x 1000" in refusal(content=save(Image.new("L", (1001, 1000)), "PNG"))
+    assert "limit of 9" in refusal("/v1/detect?tile=100", content=photo)
+    for count in (3, 5000):
+        batch = "/v1/models/yolo-fastest-1.1/detect/batch"
+        assert "2 images" in refusal(batch, files=[("image", b"")] * count)
+
+
+@pytest.mark.parametrize("size", [MIB + 1, 3 * MIB])
+def test_grpc_has_the_same_limit(strict, size):
+    with grpc.insecure_channel(strict.grpc) as channel, pytest.raises(grpc.RpcError) as caught:
+        detector_pb2_grpc.DetectorStub(channel).Detect(pb.DetectRequest(image=bytes(size)))
+    assert caught.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_slow_senders_are_dropped(strict):
+    with connect(strict) as silent, connect(strict) as in_head, connect(strict) as in_body:
+        in_head.sendall(HEAD)
+        in_body.sendall(HEAD + b"Content-Length: 1000\r\n\r\n")
+        for _ in range(3):
+            time.sleep(0.3)
+            in_body.sendall(b"a")
+        assert in_body.makefile("rb").read().startswith(b"HTTP/1.1 408")
+        assert silent.recv(1) == in_head.recv(1) == b""
+
+
+def test_an_idle_connection_is_not_a_slow_sender(strict):
+    with connect(strict) as link:
+        for pause in (2.2, 0):
+            link.sendall(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")
+            assert link.recv(4096).endswith(b'{"status":"ok"}')
+            time.sleep(pause)
+
+
+def test_endless_headers_are_cut_short(server):
+    with connect(server) as link, pytest.raises(ConnectionError):
+        link.sendall(HEAD + b"A: " + b"a" * (64 * MIB))
+
+
+def test_pipelined_requests_are_answered_in_order(server, photo):
+    upload = HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(photo), photo)
+    last = b"HEAD /docs HTTP/1.1\r\nHost: a\r\n\r\nGET /docs HTTP/1.1\r\nConnection: close\r\n\r\n"
+    with connect(server) as link:
+        link.sendall(upload * 2 + HEAD + b"\r\n" + last)
+        replies = link.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200", b"200", b"400", b"405", b"200"]
+
+
+def test_a_crowd_is_shed_with_advice(strict, photo):
+    with httpx.Client(base_url=strict.url, timeout=120) as client, ThreadPoolExecutor(24) as crowd:
+        url = "/v1/detect?tile=400"
+        replies = list(crowd.map(lambda _: client.post(url, content=photo), range(24)))
+    assert {reply.status_code for reply in replies} == {200, 503}
+    assert all(r.headers["retry-after"] == "1" for r in replies if r.status_code == 503)
+
+
+def test_a_request_whose_caller_left_is_dropped(strict, photo):
+    with connect(strict) as link:
+        head = HEAD.replace(b"detect", b"detect?tile=300") + b"X-Request-ID: left\r\n"
+        link.sendall(head + b"Content-Length: %d\r\n\r\n%b" % (len(photo), photo))
+    wait_for(lambda: any('"left"' in line and ":499" in line for line in strict.log.splitlines()))
+    assert post(strict, content=photo).status_code == 200
