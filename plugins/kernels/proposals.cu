@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads) screen(const __grid_constant__ Probl
     while (blockIdx.x * kThreads >= problem.starts[level + 1]) ++level;
     const Heads& heads = problem.heads;
     const Head& head = heads.levels[level];
-    const int first = blockIdx.x * kThreads - problem.starts[level], index = first + threadIdx.x;
+    const int index = blockIdx.x * kThreads + threadIdx.x - problem.starts[level];
     float score = -INFINITY;
     if (index < head.size) {
         score = heads.score<T>(image, head, index);
@@ -93,13 +93,11 @@ __global__ void __launch_bounds__(kThreads) screen(const __grid_constant__ Probl
         }
     }
     problem.screened[problem.start(image, level) + index] = score;
-    __syncthreads();
-    if (threadIdx.x >= kThreads / kShortRow) return;
-    const Scores scores = problem.rows(image, level);
-    const int own = threadIdx.x;
-    const int row = own < kThreads / scores.columns ? first / scores.columns + own : -1;
-    const Key best = scores.head(row, 1, kAboveAll);
-    if (row >= 0) problem.heads_of(image, level)[row] = best;
+    // Every head says that its row has more, which is nearly always so and never wrong.
+    const int columns = problem.rows(image, level).columns;
+    const Key key = score > problem.min_score ? make_key(score, index) | kHasMore : 0;
+    const Key best = warp_reduce(key, Max(), columns);
+    if (index % columns == 0) problem.heads_of(image, level)[index / columns] = best;
 }
 
 template <class T>
