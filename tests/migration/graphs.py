@@ -158,7 +158,3 @@ def normalize(**changes):
         "eps": 1e-10,
     } | changes
     return Case("Normalize_TRT", [normal(0, BATCH, 4, 5, 6)], [(FLOAT, [4, 5, 6])], attributes)
-
-
-def leaky_relu():
-    return Case("LReLU_TRT", [normal(0, BATCH, 4, 5, 6)], [(FLOAT, [4, 5, 6])], {"negSlope": 0.2})

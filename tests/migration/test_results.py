@@ -139,7 +139,7 @@ def test_normalize(changes):
 
 
 def test_half_precision_carries_through_a_chain_of_plugins():
-    first, second = graphs.leaky_relu(), graphs.normalize()
+    first, second = graphs.normalize(), graphs.normalize(weights=[4.0, 3.0, 2.0, 1.0])
     half = TensorProto.FLOAT16
     nodes = [
         helper.make_node(first.op_type, ["in"], ["a"], domain="TRT", **first.attributes),
@@ -149,10 +149,13 @@ def test_half_precision_carries_through_a_chain_of_plugins():
     ends = [helper.make_tensor_value_info(name, half, [BATCH, 4, 5, 6]) for name in ("in", "out")]
     graph = helper.make_graph(nodes, "chain", ends[:1], ends[1:])
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 11)])
-    assert rewrite(model) == {"LReLU_TRT": 1, "Normalize_TRT": 1}
+    assert rewrite(model) == {"Normalize_TRT": 2}
     onnx.checker.check_model(model, full_check=True)
     features = torch.from_numpy(first.inputs[0])
-    unit = torch.nn.functional.normalize(torch.nn.functional.leaky_relu(features, 0.2))
-    expected = unit * torch.tensor([1, 2, 3, 20])[:, None, None] + features
+    expected = features
+    for case in (first, second):
+        weights = torch.tensor(case.attributes["weights"])[:, None, None]
+        expected = torch.nn.functional.normalize(expected) * weights
+    expected += features
     found = Interpreter(model).run({"in": features.half().numpy()})["out"]
     np.testing.assert_allclose(found, expected.numpy(), rtol=5e-3, atol=5e-3)

@@ -7,6 +7,13 @@ from tests.migration import graphs
 
 pytestmark = pytest.mark.gpu
 
+
+def first_image(case):
+    """This plugin of the older kind fails on a batch in an ONNX graph."""
+    return case._replace(inputs=[array[:1] for array in case.inputs])
+
+
+# The EfficientNMS_TRT of TensorRT 8.6.0 has no `class_agnostic`, so only the CPU tests cover that.
 ORIGINALS = {
     "batched": graphs.batched_nms("BatchedNMS_TRT", backgroundLabelId=1),
     "batched-class-boxes": graphs.batched_nms(shareLocation=0),
@@ -14,14 +21,13 @@ ORIGINALS = {
     "efficient": graphs.efficient_nms(),
     "efficient-centres": graphs.efficient_nms(box_coding=1, score_activation=1),
     "efficient-anchors": graphs.efficient_nms(True, box_coding=1, background_class=2),
-    "efficient-corner-anchors": graphs.efficient_nms(True, class_agnostic=1),
+    "efficient-corner-anchors": graphs.efficient_nms(True),
     "ssd": graphs.ssd_nms(),
     "ssd-tensorflow": graphs.ssd_nms(codeType=3, confSigmoid=1, varianceEncodedInTarget=1),
     "ssd-dynamic": graphs.ssd_nms("NMSDynamic_TRT", inputOrder=[0, 1, 2]),
     "ssd-class-boxes": graphs.ssd_nms("NMSDynamic_TRT", shareLocation=0, codeType=2),
-    "proposal": graphs.proposal("Proposal"),
+    "proposal": first_image(graphs.proposal("Proposal")),
     "proposal-dynamic": graphs.proposal(nms_iou_threshold=0.7, post_nms_top_n=100),
-    "leaky-relu": graphs.leaky_relu(),
 }
 
 
@@ -32,11 +38,14 @@ def run(engines, model, case):
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_gives_the_originals_outputs(engines, name):
     case = ORIGINALS[name]
-    expected = run(engines, case.original(graphs.BATCH), case)
-    found = run(engines, case.migrated(), case)
+    batch = len(case.inputs[0])
+    expected = run(engines, case.original(batch), case)
+    found = run(engines, case.migrated("batch" if batch > 1 else 1), case)
+    # NVIDIA's box decoder takes its exponentials in FP16.
+    atol = 1e-3 if name.startswith("ssd") else 1e-4
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-4)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=atol)
     if name.startswith("ssd"):
         assert found[1].view(np.int32).ravel()[0] == graphs.KEPT
         assert found[1].tobytes() == expected[1].tobytes()

@@ -21,7 +21,8 @@ class TestKernel(Checks):
 
 @pytest.mark.gpu
 def test_agrees_with_nvidia(engines):
-    theirs, ours = (engines.plugin_work(*plugin).run() for plugin in small(3))
+    """On one image, since RPROI_TRT fails on a batch in an ONNX graph."""
+    theirs, ours = (engines.plugin_work(*plugin).run() for plugin in small(1))
     rois, count, _, pooled = ours
     assert (count == 40).all()
     np.testing.assert_allclose(rois, theirs[0][:, 0], atol=2e-3)

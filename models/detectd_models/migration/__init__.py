@@ -8,9 +8,9 @@ from onnx import helper
 from pydantic import ValidationError
 
 from detectd_models.errors import ModelError
-from detectd_models.migration.backbone import LeakyRelu, Normalize
 from detectd_models.migration.caffe_nms import BatchedNms, BatchedNmsDynamic, Nms, NmsDynamic
 from detectd_models.migration.efficient_nms import EfficientNms
+from detectd_models.migration.normalize import Normalize
 from detectd_models.migration.proposal import Proposal
 from detectd_models.migration.splice import Plugin, Splice
 from detectd_runtime.operators import DOMAIN
@@ -19,7 +19,6 @@ PLUGINS: dict[str, type[Plugin]] = {
     "BatchedNMS_TRT": BatchedNms,
     "BatchedNMSDynamic_TRT": BatchedNmsDynamic,
     "EfficientNMS_TRT": EfficientNms,
-    "LReLU_TRT": LeakyRelu,
     "NMS_TRT": Nms,
     "NMSDynamic_TRT": NmsDynamic,
     "Normalize_TRT": Normalize,

@@ -1,4 +1,4 @@
-"""The plugins that sit between convolutions."""
+"""NVIDIA's port of the L2 normalisation in Caffe's SSD."""
 
 from typing import Annotated, Literal
 
@@ -29,15 +29,3 @@ class Normalize(Plugin):
             epsilon=self.eps,
         )
         splice.give((normalized, kind))
-
-
-class LeakyRelu(Plugin):
-    """Becomes ONNX's own operator, which TensorRT fuses with the convolution before it."""
-
-    inputs, outputs = (1,), 1
-
-    negSlope: float
-
-    def replace(self, splice: Splice, *inputs: str) -> None:
-        rectified = splice.op("LeakyRelu", inputs[0], alpha=self.negSlope)
-        splice.give((rectified, splice.float_type(inputs[0])))
