@@ -175,7 +175,8 @@ def _positions(rows: int, columns: int, depth: int) -> Floats:
     """Return [1, cells, depth]: sines and cosines in turn, of each cell's row and then column."""
     fractions = (np.indices((rows, columns)).reshape(2, -1).T + 1) / (rows, columns)
     angles = 2 * np.pi * fractions[..., None] / 10000 ** (np.arange(depth // 4) * 4 / depth)
-    return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(1, -1, depth).astype(np.float32)
+    waves: Floats = np.stack([np.sin(angles), np.cos(angles)], -1).astype(np.float32)
+    return waves.reshape(1, -1, depth)
 
 
 IMPORTER = Importer(
