@@ -34,7 +34,7 @@ def line(name, work, goal=""):
 
 
 def spp(library, dtype):
-    """About 50 candidates an image over 0.25, and 30,000 over 0.001."""
+    """About 30 candidates an image over 0.25, and 20,000 over 0.001."""
     heads = []
     for side in (19, 38, 76):
         head = noise((1, 3, 85, side, side), np.float32)

@@ -26,7 +26,7 @@ struct Anchors {
     int classes;
 };
 
-// A thread's cell, in a grid of (tiles, images) blocks.
+// A thread's cell, in a tile_grid.
 template <class T>
 struct AnchorCell {
     const Anchor& anchor;
@@ -46,7 +46,7 @@ struct AnchorCell {
     __device__ float operator[](int channel) const {
         return channels[channel * anchor.cells + own];
     }
-    __device__ bool writes_box() const { return threadIdx.x < count; }
+    __device__ bool writes_box() const { return leads_cell(count); }
 
     // From an offset in the cell and a size in anchors.
     __device__ void write_box(float4* boxes, float x, float y, float width, float height) const {
@@ -56,10 +56,11 @@ struct AnchorCell {
                        width * anchor.width, height * anchor.height);
     }
 
+    // Returns the cell's x, y, w and h, as the head has them.
     template <class P, class Score>
-    __device__ void write_scores(P* scores, int classes, Score score) const {
-        planes_to_rows(channels + 5 * anchor.cells, anchor.cells, count, classes,
-                       scores + first_box * (classes / P::kSize), score);
+    __device__ float4 write_scores(P* scores, int classes, Score score) const {
+        return planes_to_rows(channels, channels + 5 * anchor.cells, anchor.cells, count, classes,
+                              scores + first_box * (classes / P::kSize), score);
     }
 
 private:
@@ -119,7 +120,7 @@ void for_each_launch(const Call& call, size_t head_count, Adjust adjust, Start s
             first_box += cells;
             anchors.tiles += ceil_div(cells, kTileCells);
             if (anchors.count == Anchors::kMost || done == sizes.size()) {
-                start(anchors, Grid{dim3(anchors.tiles, boxes.dim(0)), kTileThreads});
+                start(anchors, tile_grid(anchors.tiles, boxes.dim(0), anchors.classes));
                 anchors.count = anchors.tiles = 0;
             }
         }

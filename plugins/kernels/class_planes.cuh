@@ -6,53 +6,65 @@
 
 namespace detectd {
 
-// A block takes kTileCells cells. Thread t reads cell t % kTileCells, and shares out its classes
-// with the other threads of that cell.
+// A block takes a tile of cells and classes. Thread t reads cell t % kTileCells, and shares out its
+// classes with the other threads of that cell.
 constexpr int kTileCells = 64;
-constexpr int kTileThreads = 256;
+constexpr int kTileClasses = 80;
+constexpr int kTileSharers = 5;
+constexpr int kTileThreads = kTileCells * kTileSharers;
 
-// `planes` is at the first class of the tile's first cell, and `rows` at that cell's row. `score`
-// maps a value of the thread's own cell to its score. The whole block calls this.
-template <class P, class Score>
-__device__ void planes_to_rows(const typename P::Item* __restrict__ planes, int plane_size,
-                               int cells, int classes, P* __restrict__ rows, Score score) {
-    constexpr int kSharers = kTileThreads / kTileCells;
-    constexpr int kAtOnce = 24 / P::kSize;
+// Blocks go by tile of cells, image, and tile of classes.
+inline Grid tile_grid(int cell_tiles, int batch, int classes) {
+    return {dim3(cell_tiles, batch, ceil_div(classes, kTileClasses)), kTileThreads};
+}
+
+// Whether this is the one thread that does its cell's other work, in a tile of `cells`.
+__device__ inline bool leads_cell(int cells) { return threadIdx.x < cells && blockIdx.z == 0; }
+
+// `box_planes` and `planes` are at the first of a box's four channels and at the first class, for
+// the tile's first cell, and `rows` at that cell's row. `score` maps a value of the thread's own
+// cell to its score. The whole block calls this, and gets each cell's box channels, read along the
+// way.
+template <class P, class Score, class T = typename P::Item>
+__device__ float4 planes_to_rows(const T* __restrict__ box_planes, const T* __restrict__ planes,
+                                 int plane_size, int cells, int classes, P* __restrict__ rows,
+                                 Score score) {
+    constexpr int kPacks = kTileClasses / P::kSize, kOwn = kPacks / kTileSharers;
     // The odd length spreads a warp's cells over the banks.
-    constexpr int kChunk = kSharers * kAtOnce;
-    __shared__ P tile[kTileCells][kChunk + 1];
+    __shared__ P tile[kTileCells][kPacks + 1];
+    __shared__ float box[kTileSharers][kTileCells];
 
     const int cell = threadIdx.x % kTileCells, sharer = threadIdx.x / kTileCells;
-    const int across = classes / P::kSize;
-    for (int first = 0; first < across; first += kChunk) {
-        const int count = min(kChunk, across - first), own = cell < cells ? count : 0;
-        typename P::Item loaded[kAtOnce][P::kSize] = {};
+    const int across = classes / P::kSize, first = blockIdx.z * kPacks;
+    const int count = min(kPacks, across - first);
+    // Past an edge a thread repeats the last cell or pack: with no branch, its loads all overlap.
+    planes += min(cell, cells - 1);
+    const T box_channel = box_planes[min(sharer, 3) * plane_size + min(cell, cells - 1)];
+    T loaded[kOwn][P::kSize];
 #pragma unroll
-        for (int step = 0; step < kAtOnce; ++step) {
-            const int pack = sharer + step * kSharers;
-            if (pack >= own) break;
+    for (int step = 0; step < kOwn; ++step) {
+        const int label = (first + min(sharer * kOwn + step, count - 1)) * P::kSize;
 #pragma unroll
-            for (int item = 0; item < P::kSize; ++item) {
-                loaded[step][item] = planes[((first + pack) * P::kSize + item) * plane_size + cell];
-            }
-        }
-        if (first > 0) __syncthreads();
-#pragma unroll
-        for (int step = 0; step < kAtOnce; ++step) {
-            const int pack = sharer + step * kSharers;
-            if (pack >= own) break;
-            P scores;
-#pragma unroll
-            for (int item = 0; item < P::kSize; ++item)
-                scores.items[item] = score(loaded[step][item]);
-            tile[cell][pack] = scores;
-        }
-        __syncthreads();
-        for (unsigned index = threadIdx.x; index < cells * count; index += kTileThreads) {
-            const unsigned row = index / count, pack = index % count;
-            rows[row * across + first + pack] = tile[row][pack];
+        for (int item = 0; item < P::kSize; ++item) {
+            loaded[step][item] = planes[(label + item) * plane_size];
         }
     }
+#pragma unroll
+    for (int step = 0; step < kOwn; ++step) {
+        P scores;
+#pragma unroll
+        for (int item = 0; item < P::kSize; ++item) scores.items[item] = score(loaded[step][item]);
+        tile[cell][sharer * kOwn + step] = scores;
+    }
+    box[sharer][cell] = box_channel;
+    __syncthreads();
+#pragma unroll
+    for (int step = 0; step < kOwn; ++step) {
+        const unsigned index = threadIdx.x + step * kTileThreads;
+        const int row = index / kPacks, pack = index % kPacks;
+        if (row < cells && pack < count) rows[row * across + first + pack] = tile[row][pack];
+    }
+    return {box[0][cell], box[1][cell], box[2][cell], box[3][cell]};
 }
 
 }  // namespace detectd

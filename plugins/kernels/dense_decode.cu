@@ -5,7 +5,12 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kMostStrides = 8;
-enum Activation { kNone, kSigmoid, kSoftmax };
+enum class Activation { None, Sigmoid, Softmax };
+
+template <bool kSigmoid>
+__device__ float activate(float value) {
+    return kSigmoid ? sigmoid(value) : value;
+}
 
 // The channels of every box, in either layout.
 template <class T>
@@ -47,40 +52,42 @@ struct Head {
     Channels<T> box, rest;
     BoxCode code;
     int box_count, classes, logit_count;
-    bool objectness, sigmoid;
+    bool objectness;
     float4* boxes;
 
-    __device__ float activate(float value) const {
-        return sigmoid ? detectd::sigmoid(value) : value;
-    }
+    template <bool kSigmoid>
     __device__ float weight(int image, int index) const {
-        return objectness ? activate(*rest.of(image, index)) : 1;
+        return objectness ? activate<kSigmoid>(*rest.of(image, index)) : 1;
     }
     __device__ const T* logits(int image, int index) const {
         return rest.of(image, index) + objectness * rest.channel_stride;
     }
-    __device__ void write_box(int image, int index) const {
+    __device__ float4 read_box(int image, int index) const {
         const T* raw = box.of(image, index);
         const int step = box.channel_stride;
-        boxes[image * box_count + index] =
-            code.decode(raw[0], raw[step], raw[2 * step], raw[3 * step], index);
+        return {raw[0], raw[step], raw[2 * step], raw[3 * step]};
+    }
+    __device__ void write_box(int image, int index, float4 raw) const {
+        boxes[image * box_count + index] = code.decode(raw.x, raw.y, raw.z, raw.w, index);
     }
 };
 
-template <class P>
+template <class P, bool kSigmoid>
 __global__ void __launch_bounds__(kTileThreads)
     decode_planes(const __grid_constant__ Head<typename P::Item> head, P* scores) {
     const int image = blockIdx.y, first = blockIdx.x * kTileCells;
     const int count = min(kTileCells, head.box_count - first);
-    const float weight = head.weight(image, first + min(int(threadIdx.x) % kTileCells, count - 1));
-    planes_to_rows(head.logits(image, first), head.box_count, count, head.classes,
-                   scores + (image * head.box_count + first) * (head.classes / P::kSize),
-                   [&](float value) { return head.activate(value) * weight; });
-    if (threadIdx.x < count) head.write_box(image, first + threadIdx.x);
+    const float weight = head.template weight<kSigmoid>(
+        image, first + min(int(threadIdx.x) % kTileCells, count - 1));
+    const float4 raw = planes_to_rows(
+        head.box.of(image, first), head.logits(image, first), head.box_count, count, head.classes,
+        scores + (image * head.box_count + first) * (head.classes / P::kSize),
+        [&](float value) { return activate<kSigmoid>(value) * weight; });
+    if (leads_cell(count)) head.write_box(image, first + threadIdx.x, raw);
 }
 
 // A thread makes one pack of scores.
-template <class P>
+template <class P, bool kSigmoid>
 __global__ void __launch_bounds__(kThreads)
     decode_rows(const __grid_constant__ Head<typename P::Item> head, P* __restrict__ scores) {
     const unsigned across = head.classes / P::kSize, index = blockIdx.x * kThreads + threadIdx.x;
@@ -90,11 +97,11 @@ __global__ void __launch_bounds__(kThreads)
     P pack;
 #pragma unroll
     for (int item = 0; item < P::kSize; ++item) pack.items[item] = logits[item];
-    const float weight = head.weight(image, box);
+    const float weight = head.template weight<kSigmoid>(image, box);
 #pragma unroll
-    for (auto& item : pack.items) item = head.activate(item) * weight;
+    for (auto& item : pack.items) item = activate<kSigmoid>(item) * weight;
     scores[image * head.box_count * across + index] = pack;
-    if (position == 0) head.write_box(image, box);
+    if (position == 0) head.write_box(image, box, head.read_box(image, box));
 }
 
 // A warp takes one box.
@@ -112,12 +119,12 @@ __global__ void __launch_bounds__(kThreads)
     largest = warp_reduce(largest, Max());
     for (int label = lane; label < head.logit_count; label += 32)
         sum += __expf(logit(label) - largest);
-    const float weight = head.weight(image, box) / warp_reduce(sum, Sum());
+    const float weight = head.template weight<false>(image, box) / warp_reduce(sum, Sum());
     scores += (image * head.box_count + box) * head.classes;
     for (int label = lane; label < head.classes; label += 32) {
         scores[label] = __expf(logit(label) - largest) * weight;
     }
-    if (lane == 0) head.write_box(image, box);
+    if (lane == 0) head.write_box(image, box, head.read_box(image, box));
 }
 
 // Sets `cells` to the number of boxes that the strides describe.
@@ -162,7 +169,9 @@ void run(const Call& call) {
     const Tensor &rest = call.inputs.back(), &scores = call.outputs[1];
     const int batch = scores.dim(0), boxes = scores.dim(1), classes = scores.dim(2);
     const bool planar = given.flag("channels_first"), objectness = given.flag("objectness");
-    const int skipped = call.inputs.size() == 1 ? 4 : 0, activation = given.integer("activation");
+    const int skipped = call.inputs.size() == 1 ? 4 : 0;
+    const auto activation = Activation(given.integer("activation"));
+    const bool logistic = activation == Activation::Sigmoid;
     with_pack(scores.type, classes, [&](auto pack) {
         using P = decltype(pack);
         using T = typename P::Item;
@@ -179,18 +188,20 @@ void run(const Call& call) {
                            classes,
                            rest.dim(planar ? 1 : 2) - skipped - objectness,
                            objectness,
-                           activation == kSigmoid,
+
                            call.outputs[0].as<float4>()};
-        if (activation == kSoftmax) {
+        if (activation == Activation::Softmax) {
             launch(decode_softmax<T>, {dim3(ceil_div(boxes, kThreads / 32), batch), kThreads},
                    call.stream, head, scores.as<T>());
         } else if (planar) {
-            launch(decode_planes<P>, {dim3(ceil_div(boxes, kTileCells), batch), kTileThreads},
-                   call.stream, head, scores.as<P>());
+            launch(logistic ? decode_planes<P, true> : decode_planes<P, false>,
+                   tile_grid(ceil_div(boxes, kTileCells), batch, classes), call.stream, head,
+                   scores.as<P>());
         } else {
             const int packs = boxes * (classes / P::kSize);
-            launch(decode_rows<P>, {dim3(ceil_div(packs, kThreads), batch), kThreads}, call.stream,
-                   head, scores.as<P>());
+            launch(logistic ? decode_rows<P, true> : decode_rows<P, false>,
+                   {dim3(ceil_div(packs, kThreads), batch), kThreads}, call.stream, head,
+                   scores.as<P>());
         }
     });
 }

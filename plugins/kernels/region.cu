@@ -8,29 +8,47 @@ namespace {
 constexpr int kMostTreeClasses = 12000;
 constexpr int kTreeThreads = 512;
 
-// With a tree, `objectness` is not null, and this leaves the logits in `scores` for walk_tree.
-template <class P>
+// Combines a value over the threads that share a cell. Each kind of `combine` serves once a kernel.
+template <class Combine>
+__device__ float over_sharers(float value, Combine combine) {
+    __shared__ float values[kTileThreads];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    const float* own = values + threadIdx.x % kTileCells;
+    value = own[0];
+    for (int sharer = 1; sharer < kTileSharers; ++sharer)
+        value = combine(value, own[sharer * kTileCells]);
+    return value;
+}
+
+// With a tree, this leaves `objectness`, and the logits in `scores`, for walk_tree.
+template <class P, bool kTree>
 __global__ void __launch_bounds__(kTileThreads)
     decode(const __grid_constant__ Anchors anchors, float4* boxes, P* scores, float* objectness) {
     const AnchorCell<typename P::Item> cell(anchors);
-    float weight = sigmoid(cell[4]);
-    if (cell.writes_box()) {
-        cell.write_box(boxes, sigmoid(cell[0]), sigmoid(cell[1]), expf(cell[2]), expf(cell[3]));
-        if (objectness) objectness[cell.first_box + cell.own] = weight;
-    }
-    float largest = -INFINITY, sum = 0;
-    if (!objectness) {
+    const float weight = sigmoid(cell[4]);
+    float4 raw;
+    if constexpr (kTree) {
+        raw = cell.write_scores(scores, anchors.classes, [](float logit) { return logit; });
+    } else {
+        const int sharer = threadIdx.x / kTileCells;
+        float largest = -INFINITY, sum = 0;
 #pragma unroll 8
-        for (int label = 0; label < anchors.classes; ++label)
+        for (int label = sharer; label < anchors.classes; label += kTileSharers) {
             largest = fmaxf(largest, cell[5 + label]);
+        }
+        largest = over_sharers(largest, Max());
 #pragma unroll 8
-        for (int label = 0; label < anchors.classes; ++label)
+        for (int label = sharer; label < anchors.classes; label += kTileSharers) {
             sum += __expf(cell[5 + label] - largest);
-        weight /= sum;
+        }
+        const float scale = weight / over_sharers(sum, Sum());
+        raw = cell.write_scores(scores, anchors.classes,
+                                [&](float logit) { return __expf(logit - largest) * scale; });
     }
-    cell.write_scores(scores, anchors.classes, [&](float logit) {
-        return objectness ? logit : __expf(logit - largest) * weight;
-    });
+    if (!cell.writes_box()) return;
+    cell.write_box(boxes, sigmoid(raw.x), sigmoid(raw.y), expf(raw.z), expf(raw.w));
+    if (kTree) objectness[cell.first_box + cell.own] = weight;
 }
 
 // The softmax of the run of siblings that begins at `first`, in place.
@@ -112,8 +130,8 @@ void run(const Call& call) {
     for_each_launch(call, 1, to_pixels, [&](const Anchors& anchors, Grid grid) {
         with_pack(scores.type, classes, [&](auto pack) {
             using P = decltype(pack);
-            launch(decode<P>, grid, call.stream, anchors, boxes.as<float4>(), scores.as<P>(),
-                   objectness);
+            launch(objectness ? decode<P, true> : decode<P, false>, grid, call.stream, anchors,
+                   boxes.as<float4>(), scores.as<P>(), objectness);
         });
     });
     if (!objectness) return;

@@ -3,22 +3,19 @@
 namespace detectd {
 namespace {
 
-template <class P>
+template <class P, bool kNewCoords>
 __global__ void __launch_bounds__(kTileThreads)
-    decode(const __grid_constant__ Anchors anchors, bool new_coords, float4* boxes, P* scores) {
+    decode(const __grid_constant__ Anchors anchors, float4* boxes, P* scores) {
     const AnchorCell<typename P::Item> cell(anchors);
-    const auto activate = [&](float value) { return new_coords ? value : sigmoid(value); };
-    const float raw_objectness = cell[4];
-    // The box is read first and written last, so that its loads and the scores' overlap.
-    float4 raw = {};
-    if (cell.writes_box()) raw = {cell[0], cell[1], cell[2], cell[3]};
-    cell.write_scores(scores, anchors.classes,
-                      [&](float value) { return activate(value) * activate(raw_objectness); });
+    const auto activate = [](float value) { return kNewCoords ? value : sigmoid(value); };
+    const float objectness = activate(cell[4]);
+    const float4 raw = cell.write_scores(scores, anchors.classes,
+                                         [&](float value) { return activate(value) * objectness; });
     if (!cell.writes_box()) return;
     const auto offset = [&](float t) {
         return (activate(t) - 0.5f) * cell.anchor.scale_x_y + 0.5f;
     };
-    const auto size = [&](float t) { return new_coords ? 4 * t * t : expf(t); };
+    const auto size = [](float t) { return kNewCoords ? 4 * t * t : expf(t); };
     cell.write_box(boxes, offset(raw.x), offset(raw.y), size(raw.z), size(raw.w));
 }
 
@@ -38,8 +35,8 @@ void run(const Call& call) {
         [&](const Anchors& anchors, Grid grid) {
             with_pack(scores.type, anchors.classes, [&](auto pack) {
                 using P = decltype(pack);
-                launch(decode<P>, grid, call.stream, anchors, call.attributes.flag("new_coords"),
-                       call.outputs[0].as<float4>(), scores.as<P>());
+                launch(call.attributes.flag("new_coords") ? decode<P, true> : decode<P, false>,
+                       grid, call.stream, anchors, call.outputs[0].as<float4>(), scores.as<P>());
             });
         });
 }
