@@ -44,6 +44,8 @@ class Engine:
         config.builder_optimization_level = 0
         if trt.MAJOR < 10:
             config.set_tactic_sources(0)
+            # Several contexts then share the one profile, as they do in later versions.
+            config.set_preview_feature(tensorrt.PreviewFeature.PROFILE_SHARING_0806, True)
             if any(tensor.dtype == tensorrt.float16 for tensor in inputs):
                 config.set_flag(tensorrt.BuilderFlag.FP16)
         if dynamic := [tensor for tensor in inputs if tensor.shape[0] == -1]:
