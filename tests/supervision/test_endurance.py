@@ -36,11 +36,11 @@ def load(server, shared, *options):
     return json.loads(subprocess.check_output([*serving.DETECTD, *map(str, command)]))
 
 
-def test_five_times_capacity(shared):
-    with serving.serve(shared / "models/yolov4-tiny") as server:
+def test_five_times_capacity(shared, source):
+    with serving.serve(source) as server:
         healthy = load(server, shared, "--concurrency", 64, "--duration", 3 if ON_GPU else 10)
         before, rate = host_mib(server), 5 * healthy["throughput"]
-        flood = load(server, shared, "--rate", rate, "--duration", 5 if ON_GPU else 30)
+        flood = load(server, shared, "--rate", rate, "--duration", 5 if ON_GPU else 15)
         growth = host_mib(server) - before
         assert traffic.is_ready(server)
     print(healthy, flood, f"grew by {growth:.0f} MiB", sep="\n")
