@@ -13,6 +13,7 @@ from PIL import Image
 import detectd
 from detectd.v1 import detector_pb2 as messages
 from detectd.v1.detector_pb2_grpc import DetectorServicer
+from tests import serving
 from tests.client.stand_ins import grpc_server, http_server, reply
 
 PHOTO = "coco/images/000000014439.jpg"
@@ -191,6 +192,25 @@ def test_a_broken_stream_loses_no_frame(kind):
     with grpc_server(Faulty()) as url, kind(url, api_key="sesame") as client:
         outcomes = client.detect_stream([b"%d" % number for number in range(20)])
         assert [found.model for found in outcomes] == [str(number) for number in range(20)]
+
+
+@pytest.fixture(scope="module")
+def strict(shared):
+    model = shared / "models/yolo-fastest-1.1"
+    with serving.serve(model, "--max-upload-mb", 1, "--api-key", "sesame") as running:
+        yield running
+
+
+@pytest.mark.parametrize("door", ["http", "grpc"])
+def test_a_frame_past_the_limit_fails_alone(kind, strict, shared, door):
+    photo = (shared / "formats/hopper.jpg").read_bytes()
+    frames = [photo, bytes(3_000_000), *[photo] * 6]
+    url = strict.url if door == "http" else f"grpc://{strict.grpc}"
+    with kind(url, api_key="sesame") as client, kind(url) as stranger:
+        kinds = [type(outcome) for outcome in client.detect_stream(frames)]
+        [refusal] = stranger.detect_stream([photo])
+    assert isinstance(refusal, detectd.UnauthorizedError)
+    assert kinds == [detectd.Detections, detectd.TooLargeError, *[detectd.Detections] * 6]
 
 
 def test_silence_is_a_deadline_error(kind):

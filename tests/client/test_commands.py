@@ -169,7 +169,7 @@ def test_the_bare_install_runs_the_client(server, shared, tmp_path, resolution):
     uv, python = [sys.executable, "-m", "uv"], tmp_path / "bin/python"
     subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path], check=True)
     install = ["pip", "install", "--python", python, "--resolution", resolution, ROOT]
-    subprocess.run([*uv, *install], check=True)
+    subprocess.run([*uv, *install, "--only-binary", "numpy"], check=True)
 
     def run(*words):
         command = [python, "-W", "error", *words]

@@ -21,7 +21,7 @@ from detectd.options import Options
 MAX_IMAGES = 1000
 
 
-def _levels(kind: click.IntRange | click.FloatRange) -> Callable[[Any, Any, str | None], list[Any]]:
+def _levels(kind: Any) -> Callable[[Any, Any, str | None], list[Any]]:
     def parse(context: click.Context, parameter: click.Parameter, text: str | None) -> list[Any]:
         return [kind.convert(part, parameter, context) for part in text.split(",")] if text else []
 

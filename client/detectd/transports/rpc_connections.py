@@ -24,7 +24,7 @@ class Connection:
 
     def stream(self) -> AbstractContextManager[Stream]:
         start = partial(self._stub.DetectStream, metadata=self._metadata)
-        return closing(Stream(start, self._timeout))
+        return closing(Stream(start, self.detect, self._timeout))
 
     def models(self) -> list[Model]:
         return rpc.read_models(self._call(self._stub.ListModels, ListModelsRequest()))
@@ -55,7 +55,7 @@ class AsyncConnection:
 
     def stream(self) -> AbstractAsyncContextManager[AsyncStream]:
         start = partial(self._stub.DetectStream, metadata=self._metadata)
-        return aclosing(AsyncStream(start, self._timeout))
+        return aclosing(AsyncStream(start, self.detect, self._timeout))
 
     async def models(self) -> list[Model]:
         return rpc.read_models(await self._call(self._stub.ListModels, ListModelsRequest()))

@@ -1,18 +1,19 @@
 """One DetectStream call, shared by callers who each wait for their own frame's reply.
 
 Replies come in the order of the requests, so a queue of futures pairs them. When a call breaks,
-its frames fail, and the next frame starts another call.
+its frames fail, and the next frame starts another call. A message over the server's limit breaks
+the call without saying which it was, so each of its frames is then sent `alone`.
 """
 
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent import futures
 from queue import SimpleQueue
 from typing import Any
 
-from detectd.errors import DeadlineError, DetectdError, UnavailableError
+from detectd.errors import DeadlineError, DetectdError, TooLargeError, UnavailableError
 from detectd.schema import Result
 from detectd.transports import Query, rpc
 
@@ -21,8 +22,13 @@ LATE = "the server did not answer this frame in time"
 
 
 class Stream:
-    def __init__(self, start: Callable[..., Any], timeout: float | None) -> None:
-        self._start, self._timeout = start, timeout
+    def __init__(
+        self,
+        start: Callable[..., Any],
+        alone: Callable[[bytes, Query], Result],
+        timeout: float | None,
+    ) -> None:
+        self._start, self._alone, self._timeout = start, alone, timeout
         self._lock = threading.Lock()
         self._waiting: deque[futures.Future[Any]] = deque()
         self._call: Any = None
@@ -41,9 +47,12 @@ class Stream:
             self._waiting.append(reply)
             self._outbox.put(request)
         try:
-            return rpc.read_frame(reply.result(self._timeout))
+            frame = reply.result(self._timeout)
         except futures.TimeoutError:
             raise DeadlineError(LATE) from None
+        except TooLargeError:
+            return self._alone(image, query)
+        return rpc.read_frame(frame)
 
     def close(self) -> None:
         with self._lock:
@@ -67,8 +76,13 @@ class Stream:
 
 
 class AsyncStream:
-    def __init__(self, start: Callable[..., Any], timeout: float | None) -> None:
-        self._start, self._timeout = start, timeout
+    def __init__(
+        self,
+        start: Callable[..., Any],
+        alone: Callable[[bytes, Query], Awaitable[Result]],
+        timeout: float | None,
+    ) -> None:
+        self._start, self._alone, self._timeout = start, alone, timeout
         self._waiting: deque[asyncio.Future[Any]] = deque()
         self._reader: asyncio.Task[None] | None = None
 
@@ -80,9 +94,12 @@ class AsyncStream:
         self._waiting.append(reply)
         self._outbox.put_nowait(rpc.request(image, query))
         try:
-            return rpc.read_frame(await asyncio.wait_for(reply, self._timeout))
+            frame = await asyncio.wait_for(reply, self._timeout)
         except asyncio.TimeoutError:
             raise DeadlineError(LATE) from None
+        except TooLargeError:
+            return await self._alone(image, query)
+        return rpc.read_frame(frame)
 
     async def aclose(self) -> None:
         if self._reader is not None:
