@@ -18,6 +18,9 @@ from detectd_runtime import libraries
 from tests import serving
 from tests.supervision import stock, traffic
 
+REFUSED = "Internal: unable to create TensorRT engine:"
+BOTH = ["is missing", "another TensorRT"]
+
 # Takes the graph's own tensors, as the TensorRT backend does.
 GRAPH_MODEL = """
 import onnx, pathlib, triton_python_backend_utils as triton
@@ -66,14 +69,18 @@ def test_a_plan_replaces_only_a_plan(repository, tmp_path):
 @pytest.mark.parametrize(
     ("reason", "causes"),
     [
-        ("Cannot find plugin: DetectdBatchedNms, version: 1, namespace:.", ["is missing"]),
-        ("Version tag does not match. Note: Current Version: 239", ["another TensorRT"]),
-        ("Engine deserialization failed.", ["is missing", "another TensorRT"]),
+        (
+            f"{REFUSED} Cannot find plugin: DetectdBatchedNms, version: 1, namespace:.",
+            ["is missing"],
+        ),
+        (f"{REFUSED} Version tag does not match. Note: Current Version: 239", ["another TensorRT"]),
+        (f"{REFUSED} Engine deserialization failed.", BOTH),
+        ("Internal: unable to load plan file to auto complete config: /plugins/1/model.plan", BOTH),
     ],
 )
 def test_a_refused_plan_is_explained(reason, causes):
-    advice = explain_refusal(f"Internal: unable to create TensorRT engine: {reason}")
-    assert [cause for cause in ("is missing", "another TensorRT") if cause in advice] == causes
+    advice = explain_refusal(reason)
+    assert [cause for cause in BOTH if cause in advice] == causes
 
 
 @pytest.fixture(scope="module")

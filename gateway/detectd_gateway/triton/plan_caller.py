@@ -67,8 +67,10 @@ class PlanCaller:
 
 def explain_refusal(reason: str) -> str | None:
     """Turn Triton's reason for not loading a plan into advice. Other reasons give None."""
-    if "unable to create TensorRT engine" not in reason:
+    # When it completes a configuration, as it does by default, Triton drops TensorRT's own words.
+    _, refused, said = reason.partition("unable to create TensorRT engine")
+    if not refused and "unable to load plan file" not in reason:
         return None
-    causes = [advice for word, advice in _ADVICE.items() if word in reason.lower()]
+    causes = [advice for word, advice in _ADVICE.items() if word in said.lower()]
     advice = causes[0] if causes else " Or: ".join(_ADVICE.values())
     return f"{advice} Triton says: {reason}"
