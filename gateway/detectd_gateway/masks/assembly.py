@@ -7,7 +7,7 @@ for. The work is the box's width in the image times its height in the source.
 
 from collections.abc import Sequence
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -85,8 +85,9 @@ def _enlarge(
     columns = cv2.resize(_columns(logits), None, fx=1, fy=cell[0])[shown[0]]
     if x.first >= x.stop or not len(columns):
         return _NOTHING
-    columns = cv2.resize(_sample(columns, x), None, fx=cell[1], fy=1)[:, shown[1]]
-    return _crossings(columns, x, y, height) if columns.size else _NOTHING
+    rows = np.empty((round(len(logits) * cell[1]) + 2, x.stop - x.first), np.float32)
+    cv2.resize(_sample(columns, x), rows[1:-1].shape[::-1], rows[1:-1])
+    return _crossings(rows[shown[1].start : shown[1].stop + 2], x, y, height)
 
 
 def _paste(probabilities: Plane, box: list[float], crop: Rect, height: int) -> NDArray[np.int64]:
@@ -101,7 +102,10 @@ def _paste(probabilities: Plane, box: list[float], crop: Rect, height: int) -> N
         shift = (0.5 - first - crop[i]) * step - 0.5
         axes.append(_Axis(crop[i] + max(first, 0), crop[i] + min(stop, crop[i + 2]), step, shift))
     x, y = axes
-    return _crossings(_sample(columns, x), x, y, height)
+    if x.first >= x.stop:
+        return _NOTHING
+    rows = cv2.copyMakeBorder(_sample(columns, x), 1, 1, 0, 0, cv2.BORDER_CONSTANT)
+    return _crossings(cast(Plane, rows), x, y, height)
 
 
 def _columns(plane: Plane) -> Plane:
@@ -111,7 +115,7 @@ def _columns(plane: Plane) -> Plane:
 
 
 def _sample(columns: Plane, x: _Axis) -> Plane:
-    """Interpolate the source's columns at the image's."""
+    """Interpolate the source's columns at the image's, and return the rows that they make."""
     at = np.maximum(np.arange(x.first, x.stop) * x.step + x.shift, 0)
     left = at.astype(np.intp)
     before = columns.take(left, 0, mode="clip")
@@ -119,21 +123,24 @@ def _sample(columns: Plane, x: _Axis) -> Plane:
     sampled -= before
     sampled *= (at - left).astype(np.float32)[:, None]
     sampled += before
-    return sampled
+    return cast(Plane, cv2.transpose(sampled))
 
 
-def _crossings(columns: Plane, x: _Axis, y: _Axis, height: int) -> NDArray[np.int64]:
-    """Return the edges of the runs over which the columns, resized along `y`, are positive."""
-    count, rows = columns.shape
-    inside = np.zeros(count * (rows + 1) + 1, np.bool_)
-    np.greater(columns, 0, out=inside[1:].reshape(count, rows + 1)[:, :rows])
-    column, row = np.divmod((inside[1:] != inside[:-1]).nonzero()[0], rows + 1)
-    above = columns[column, np.maximum(row - 1, 0)]
-    below = columns[column, np.minimum(row, rows - 1)]
-    # At a column's ends both are one value, and the infinity sends the edge to the box's side.
-    with np.errstate(divide="ignore"):
-        at = row - above / (below - above) * np.where(row < rows, 1, -1)
-    pixel = np.ceil((at - (1 + y.shift)) / y.step)
-    pixel = np.minimum(np.maximum(pixel, y.first), y.stop).astype(np.int64)
+def _crossings(rows: Plane, x: _Axis, y: _Axis, height: int) -> NDArray[np.int64]:
+    """Return the edges of the runs over which the rows, resized along `y`, are positive.
+
+    The first and last rows are spare. As NaN, they close each column and send that edge to the
+    box's side.
+    """
+    rows[:1] = rows[-1:] = np.nan
+    values, width = rows.ravel(), rows.shape[1]
+    inside = values > 0
+    (places,) = (inside[width:] != inside[:-width]).nonzero()
+    above, below = values.take(places), values[width:].take(places)
+    row, column = np.divmod(places, width)
+    pixel = np.ceil((row + above / (above - below) - (1 + y.shift)) / y.step)
+    pixel[row == 0] = y.first
+    pixel = np.maximum(np.fmin(pixel, y.stop), y.first).astype(np.int64)
     edges: NDArray[np.int64] = (column + x.first) * (height + 1) + pixel
+    edges.sort()
     return edges
