@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from detectd_gateway.compat.deepstack import COCO_SPELLINGS
+from detectd_gateway.compat.spellings import COCO_SPELLINGS
 from tests.serving import serve
 
 MODEL = "yolo-fastest-1.1"

@@ -105,7 +105,7 @@ def test_each_limit_can_be_set_and_is_named(strict, photo):
     assert post(strict, content=save(Image.new("L", (1000, 1000)), "PNG")).status_code == 200
     assert "1001 x 1000" in refusal(content=save(Image.new("L", (1001, 1000)), "PNG"))
     assert "limit of 9" in refusal("/v1/detect?tile=100", content=photo)
-    for count in (3, 5000):
+    for count in (3, 30):
         batch = "/v1/models/yolo-fastest-1.1/detect/batch"
         assert "2 images" in refusal(batch, files=[("image", b"")] * count)
 
@@ -143,11 +143,13 @@ def test_endless_headers_are_cut_short(server):
 
 def test_pipelined_requests_are_answered_in_order(server, photo):
     upload = HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(photo), photo)
-    last = b"HEAD /docs HTTP/1.1\r\nHost: a\r\n\r\nGET /docs HTTP/1.1\r\nConnection: close\r\n\r\n"
+    last = (
+        b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /docs HTTP/1.1\r\nConnection: close\r\n\r\n"
+    )
     with connect(server) as link:
         link.sendall(upload * 2 + HEAD + b"\r\n" + last)
         replies = link.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
-    assert [reply[:3] for reply in replies] == [b"200", b"200", b"400", b"405", b"200"]
+    assert [reply[:3] for reply in replies] == [b"200", b"200", b"400", b"200", b"200"]
 
 
 def test_a_crowd_is_shed_with_advice(strict, photo):

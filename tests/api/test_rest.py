@@ -29,6 +29,10 @@ FORMS = {
     },
     "called JSON": lambda p: {"content": p, "headers": {"content-type": "application/json"}},
     "called a form": lambda p: {"content": p, "headers": {"content-type": "multipart/form-data"}},
+    "offering HTTP/2": lambda p: {
+        "content": p,
+        "headers": {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"},
+    },
     "chunked": lambda p: {"content": iter([p[:10], p[10:70000], p[70000:]])},
     "chunked and large": lambda p: {"content": iter([p] + [bytes(2**20)] * 10)},
     "form": lambda p: {"files": {"image": ('a"; name="b.png', p, "text/plain")}},

@@ -58,9 +58,9 @@ def test_an_image_that_fits_one_tile_is_left_whole(detect, photo, expected):
 def test_tiles_find_small_objects_once_each_with_their_masks(detect, photo):
     canvas, small = Image.new("RGB", (2000, 640), "grey"), load(photo)
     canvas.paste(small, (700, 0))
-    alone = detect(photo, "yolov8n-seg", masks="rle", confidence=0.7)["detections"]
+    alone = detect(photo, "yolov8n-seg", masks="rle", max_detections=2)["detections"]
     found = detect(save(canvas, "JPEG", quality=95), "yolov8n-seg", masks="rle", tile=True)
-    assert len(alone) >= 2
+    assert len(alone) == 2
     for each in alone:
         box = each["box"] | {x: each["box"][x] + 700 for x in ("x1", "x2")}
         (same,) = [d for d in found["detections"] if iou(d["box"], box) > 0.7]

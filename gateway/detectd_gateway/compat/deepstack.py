@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from detectd_gateway.compat.spellings import COCO_SPELLINGS
 from detectd_gateway.errors import RequestError
 from detectd_gateway.options import Query, validate
 from detectd_gateway.rest import openapi, uploads
@@ -19,15 +20,6 @@ router = APIRouter(prefix="/v1/vision", tags=["DeepStack and CodeProject.AI"])
 
 # Frigate has room for this many, and fails on one more.
 _MAX_PREDICTIONS = 20
-# Frigate stops reading at a label that it does not know, so Darknet's spellings become COCO's.
-COCO_SPELLINGS = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
 _MAX_FIELD = 4096
 
 
@@ -113,6 +105,13 @@ _detect_route = partial(
         bodies={"multipart/form-data": openapi.fields({"image": openapi.FILE}, DeepStackFields)}
     ),
 )
+_list_route = partial(
+    router.api_route,
+    "/custom/list",
+    response_model=DeepStackModels,
+    responses=openapi.failures(DeepStackFailure),
+    openapi_extra=openapi.request(),
+)
 
 
 @_detect_route("/detection")
@@ -121,12 +120,8 @@ async def deepstack_detection(call: Call) -> Json:
     return await _detect(call, None)
 
 
-@router.post(
-    "/custom/list",
-    response_model=DeepStackModels,
-    responses=openapi.failures(DeepStackFailure),
-    openapi_extra=openapi.request(),
-)
+@_list_route(methods=["GET"])
+@_list_route(methods=["POST"])
 async def deepstack_models(call: Call) -> Json:
     """List the models' names."""
     await _read_form(call)

@@ -6,10 +6,28 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from detectd_gateway.errors import Unavailable
+
 T = TypeVar("T")
 
 _LARGE = 16_000_000
-_MAX_BACKLOG = 250_000_000  # A second or two of decoding.
+
+
+class _Pool:
+    def __init__(self, threads: int, max_backlog: int) -> None:
+        self._executor = ThreadPoolExecutor(threads, "image")
+        self._room = max_backlog
+
+    @property
+    def full(self) -> bool:
+        return self._room < 0
+
+    async def run(self, pixels: int, work: Callable[[], T]) -> T:
+        self._room -= pixels
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+        finally:
+            self._room += pixels
 
 
 class Threads:
@@ -19,19 +37,18 @@ class Threads:
     """
 
     def __init__(self) -> None:
-        self._small = ThreadPoolExecutor(min(4, len(os.sched_getaffinity(0))), "image")
-        self._large = ThreadPoolExecutor(1, "large-image")
-        self._backlog = 0
+        # A thread decodes something like 150 million pixels a second.
+        self._small = _Pool(min(4, len(os.sched_getaffinity(0))), max_backlog=250_000_000)
+        self._large = _Pool(1, max_backlog=2_000_000_000)
 
     @property
     def overloaded(self) -> bool:
-        return self._backlog > _MAX_BACKLOG
+        return self._small.full
 
     async def run(self, pixels: int, work: Callable[[], T]) -> T:
         """Do the work on an image of this many pixels."""
-        threads = self._large if pixels > _LARGE else self._small
-        self._backlog += pixels
-        try:
-            return await asyncio.get_running_loop().run_in_executor(threads, work)
-        finally:
-            self._backlog -= pixels
+        if pixels <= _LARGE:
+            return await self._small.run(pixels, work)
+        if self._large.full:
+            raise Unavailable("the server is overloaded: too many large images are waiting")
+        return await self._large.run(pixels, work)

@@ -1,6 +1,7 @@
 """One HTTP connection: uvicorn's protocol, with the limits that it lacks and fewer system calls."""
 
 import asyncio
+import re
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -10,6 +11,8 @@ from detectd_gateway.settings import Settings
 TIMED_OUT = "timed out"
 
 _MAX_HEAD = 64 * 1024
+# Java's client offers HTTP/2 on every request, and httptools drops the body that follows an offer.
+_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r)", re.IGNORECASE)
 
 
 class _Transport:
@@ -69,6 +72,8 @@ class Connection(HttpToolsProtocol):
         if self._due is None:
             self._due = self.loop.time() + self._settings.upload_timeout
         self._received += len(data)
+        if not self._wire.in_body and _OFFER.search(data, 0, data.find(b"\r\n\r\n") + 1):
+            data = _OFFER.sub(b"", data, 1)
         super().data_received(data)
         # What is left of a refused body is read and thrown away, but not without end.
         limit = 2 * self._settings.max_bytes + _MAX_HEAD if self._wire.in_body else _MAX_HEAD
@@ -93,6 +98,8 @@ class Connection(HttpToolsProtocol):
         self._wire.in_body, self._due, self._received = False, None, 0
         if self._wire.close_wanted:
             self._wire.close()
+        elif self.cycle.response_complete:
+            self.on_response_complete()  # The rest of a refused body has stopped the idle timer.
 
     def on_response_complete(self) -> None:
         self._wire.flush()

@@ -86,6 +86,6 @@ class Dispatcher:
             for route in dialect.router.routes:
                 assert isinstance(route, APIRoute)
                 match = route.path_regex.fullmatch(path)
-                if match and method in route.methods:
+                if match and method.replace("HEAD", "GET") in route.methods:
                     return dialect, route, match.groupdict()
         return None
