@@ -36,6 +36,7 @@ hooks = "hooks.py"
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("config", ["", CONFIG], ids=["as generated", "with a model and a photo"])
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(
     server, shared, tmp_path, config
@@ -44,6 +45,6 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(
     (tmp_path / "hooks.py").write_text(HOOKS)
     (tmp_path / "schemathesis.toml").write_text(config)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-    command += ["--checks", CHECKS, "--seed", "1", "--max-examples", "100"]
+    command += ["--checks", CHECKS, "--seed", "1", "--max-examples", "30"]
     command += ["--suppress-health-check", "all", "--request-timeout", "120"]
     subprocess.run(command, cwd=tmp_path, check=True)

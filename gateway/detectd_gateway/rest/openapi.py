@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from detectd.schema import Problem
+from detectd_gateway.rest import problems
 from detectd_gateway.results import Json
 
 FILE = {"type": "string", "format": "binary"}
@@ -23,13 +25,13 @@ _CAUSES = {
 }
 
 
-def failures(
-    kind: type[BaseModel], *statuses: int, media_type: str = "application/json"
-) -> dict[int | str, Json]:
+def failures(kind: type[BaseModel], *statuses: int) -> dict[int | str, Json]:
     """Describe error replies: those with these statuses, or all that a detection can have."""
-    content = {media_type: {"schema": kind.model_json_schema()}}
+    problem = {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
+    own = problem if kind is Problem else {"application/json": {"schema": kind.model_json_schema()}}
     return {
-        status: {"description": _CAUSES[status], "content": content}
+        # A path that matches no route gets a problem, whichever API its caller meant.
+        status: {"description": _CAUSES[status], "content": own | problem if status == 404 else own}
         for status in statuses or _CAUSES
     }
 

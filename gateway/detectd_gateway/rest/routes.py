@@ -18,7 +18,7 @@ from detectd_gateway.results import Json
 
 router = APIRouter()
 
-_failures = partial(openapi.failures, schema.Problem, media_type=problems.MEDIA_TYPE)
+_failures = partial(openapi.failures, schema.Problem)
 _detect_route = partial(
     router.post,
     tags=["Detection"],
