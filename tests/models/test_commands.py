@@ -121,9 +121,9 @@ def test_an_onnx_model_from_the_hub_is_fetched_once(run, shared, tmp_path, monke
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "onnx").mkdir()
     (tmp_path / "onnx/model.onnx").symlink_to(shared / "models/yolox-nano/yolox-nano.onnx")
-    files = ["model.safetensors", "onnx/model.onnx", "onnx/model_int8.onnx"]
+    files = ["config.json", "model.safetensors", "onnx/model.onnx", "onnx/model_int8.onnx"]
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, **__: files)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert "nano version 1" in run("add", "hf:owner/nano@v2")
     assert "nano version 1" in run("add", "hf:owner/nano@v2")
-    assert fetched == ["config.json", "preprocessor_config.json", "onnx/model.onnx"]
+    assert fetched == ["config.json", "onnx/model.onnx"]

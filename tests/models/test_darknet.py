@@ -13,7 +13,9 @@ from tests.models import running, seeded
 from tests.serving import DETECTD, serve
 
 slow = pytest.mark.slow
-REFERENCE_AP = {"yolov4-tiny": 25.1, "yolo-fastest-1.1": 12.0, "yolo-lite": 3.1}
+# By OpenCV and pycocotools. YOLO-LITE's is from OpenCV's raw head, since its [region] layer first
+# runs an NMS of its own, at IoU 0.4, and so gives 3.1.
+REFERENCE_AP = {"yolov4-tiny": 25.1, "yolo-fastest-1.1": 12.0, "yolo-lite": 3.5}
 
 
 def opencv(path, pixels, scratch):
@@ -119,3 +121,10 @@ def test_reference_ap_through_the_server(shared, name):
         report = subprocess.check_output([*DETECTD, "eval", *data, "--url", server.url, "--json"])
     print(name, ap := json.loads(report)["box"]["ap"])
     assert ap == pytest.approx(REFERENCE_AP[name], abs=0.3)
+
+
+@slow
+def test_yolo_lite_has_the_ap_of_opencvs_region_layer_at_its_iou(shared):
+    model, manifest, _ = sources.load(str(shared / "models/yolo-lite"), ImportOptions())
+    print(ap := running.average_precision(shared, model, manifest, iou=0.4))
+    assert ap == pytest.approx(3.1, abs=0.1)
