@@ -6,6 +6,7 @@ namespace detectd {
 namespace {
 
 constexpr int kThreads = 512;
+constexpr int kCacheLine = 128;
 // The blocks that share one image with `across_spatial`.
 constexpr int kMostParts = 128;
 
@@ -22,15 +23,15 @@ struct Problem {
 
 // A thread keeps this many packs in registers, so that up to 512 channels are read only once.
 template <class P>
-constexpr int kKept = std::min<int>(32, 128 / sizeof(P));
+constexpr int kKept = std::min<int>(32, kCacheLine / sizeof(P));
 
 // A block takes `lanes` packs of every plane. Its threads form rows, which share out the channels.
 template <class P>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(2 * kThreads)
     across_channels(Problem problem, int lanes, const P* __restrict__ input,
                     P* __restrict__ output) {
-    __shared__ float sums[P::kSize][kThreads];
-    const int rows = kThreads / lanes, lane = threadIdx.x % lanes, row = threadIdx.x / lanes;
+    __shared__ float sums[P::kSize][2 * kThreads];
+    const int rows = blockDim.x / lanes, lane = threadIdx.x % lanes, row = threadIdx.x / lanes;
     const int position = blockIdx.x * lanes + lane, length = problem.length;
     const int channels = position < length ? problem.channels : 0;
     input += blockIdx.y * problem.channels * length + position;
@@ -134,7 +135,11 @@ void launch_with(const Call& call) {
     // As wide as the registers allow, and at least a cache line or a warp.
     int lanes = kKept<P>;
     while (lanes < kThreads && kThreads / (2 * lanes) * kKept<P> >= problem.channels) lanes *= 2;
-    launch(across_channels<P>, {dim3(ceil_div(problem.length, lanes), in.dim(0)), kThreads},
+    // Planes that begin within a line share one at each edge of a block, so those blocks are wider.
+    const int widening = problem.length * sizeof(P) % kCacheLine ? 2 : 1;
+    lanes *= widening;
+    launch(across_channels<P>,
+           {dim3(ceil_div(problem.length, lanes), in.dim(0)), dim3(widening * kThreads)},
            call.stream, problem, lanes, in.as<P>(), output);
 }
 

@@ -1,126 +1,141 @@
-// Three steps: the whole GPU screens the anchors; a block for each level of each image ranks,
-// decodes and suppresses only as many as it needs; and the levels' survivors are merged.
+// The whole GPU sorts each level's anchors in runs, then ranks and decodes the best. A block for
+// each level of each image suppresses them, and last the levels' survivors are merged.
 #include "kernels/proposals.cuh"
 
 #include <algorithm>
 
 #include "kernels/proposal_levels.cuh"
-#include "kernels/score_rows.cuh"
 #include "kernels/suppression.cuh"
 
 namespace detectd {
 namespace {
 
 constexpr int kThreads = 256;
-// A large level is ranked in long rows, which have fewer heads; a small one in short rows.
-constexpr int kShortRow = 4, kLongRow = 16, kLargeLevel = 32768;
+// The runs that a thread searches at once, so that their loads overlap.
+constexpr int kSearches = 8;
 
-struct OverMinimum {
-    float floor;
-    static constexpr bool every = true;
+// A list of boxes, best first, for each level of each image.
+struct Lists {
+    float4* boxes;
+    float* scores;
+    int length;
 
-    __device__ bool considers(int) const { return true; }
-    __device__ bool admits(int) const { return true; }
+    static Lists take(Arena& arena, size_t lists, int length) {
+        return {arena.take<float4>(lists * length), arena.take<float>(lists * length), length};
+    }
+    __device__ Lists operator[](size_t list) const {
+        return {boxes + list * length, scores + list * length, length};
+    }
 };
-
-using Scores = ScoreRows<Pack<float, 4>, OverMinimum>;
 
 struct Problem {
     Heads heads;
     float min_score, iou;
     bool caffe;
-    int top_k, slots;
-    // Where each level begins among an image's screened scores, and where the last ends.
-    unsigned starts[kMostHeads + 1] = {};
-
-    float* screened;
-    Key* row_heads;
+    // Each level's first run among an image's, and where the last level ends.
+    int first_runs[kMostHeads + 1] = {};
+    Key* keys;
+    Lists candidates, kept;
     Survivors survivors;
-    // Each level's survivors, in lists of `slots`.
-    float4* boxes;
-    float* scores;
     int* counts;
 
     Problem(const Call& call, Arena& arena)
         : heads(call),
           min_score(call.attributes.real("min_score")),
           iou(call.attributes.real("iou")),
-          caffe(call.attributes.flag("caffe")),
-          top_k(call.attributes.integer("pre_nms_top_k")),
-          slots(std::min(top_k, call.attributes.integer("max_proposals"))) {
+          caffe(call.attributes.flag("caffe")) {
+        int largest = 1;
         for (int level = 0; level < heads.count; ++level) {
-            starts[level + 1] =
-                starts[level] + ceil_div(heads.levels[level].size, kThreads) * kThreads;
+            first_runs[level + 1] = first_runs[level] + ceil_div(heads.levels[level].size, kRun);
+            largest = std::max(largest, heads.levels[level].size);
         }
+        const int top_k = std::min(call.attributes.integer("pre_nms_top_k"), largest);
+        const int slots = std::min(call.attributes.integer("max_proposals"), top_k);
         const size_t batch = call.inputs[1].dim(0), lists = batch * heads.count;
-        screened = arena.take<float>(batch * starts[heads.count]);
-        row_heads = arena.take<Key>(batch * starts[heads.count] / kShortRow);
+        keys = arena.take<Key>(batch * runs() * kRun);
+        candidates = Lists::take(arena, lists, top_k);
+        kept = Lists::take(arena, lists, slots);
         survivors = Survivors::take(arena, lists, slots);
-        boxes = arena.take<float4>(lists * slots);
-        scores = arena.take<float>(lists * slots);
         counts = arena.take<int>(lists);
     }
 
-    __device__ size_t start(int image, int level) const {
-        return size_t(image) * starts[heads.count] + starts[level];
+    __host__ __device__ int runs() const { return first_runs[heads.count]; }
+    __device__ int level_of(int run) const {
+        int level = 0;
+        while (run >= first_runs[level + 1]) ++level;
+        return level;
     }
-    __device__ Scores rows(int image, int level) const {
-        const int size = starts[level + 1] - starts[level];
-        return {reinterpret_cast<const Pack<float, 4>*>(screened + start(image, level)),
-                size,
-                size > kLargeLevel ? kLongRow : kShortRow,
-                {min_score}};
-    }
-    __device__ Key* heads_of(int image, int level) const {
-        return row_heads + start(image, level) / kShortRow;
+    __device__ Key* run(int image, int index) const {
+        return keys + (size_t(image) * runs() + index) * kRun;
     }
 };
 
-// Writes the scores as padded FP32 rows, less the anchors that cannot compete, and the rows' heads.
+// An anchor that cannot compete scores minus infinity. So does the padding, which comes last.
 template <class T>
-__global__ void __launch_bounds__(kThreads) screen(const __grid_constant__ Problem problem) {
-    const int image = blockIdx.y;
-    int level = 0;
-    while (blockIdx.x * kThreads >= problem.starts[level + 1]) ++level;
+__global__ void __launch_bounds__(kRun) sort_runs(const __grid_constant__ Problem problem) {
+    __shared__ RankingMemory memory;
+    const int image = blockIdx.y, level = problem.level_of(blockIdx.x);
+    const int index = (blockIdx.x - problem.first_runs[level]) * kRun + threadIdx.x;
     const Heads& heads = problem.heads;
     const Head& head = heads.levels[level];
-    const int index = blockIdx.x * kThreads + threadIdx.x - problem.starts[level];
-    float score = -INFINITY;
-    if (index < head.size) {
-        score = heads.score<T>(image, head, index);
-        if (problem.caffe && !heads.refinement.keeps(heads.box<T>(image, head, index))) {
-            score = -INFINITY;
-        }
-    }
-    problem.screened[problem.start(image, level) + index] = score;
-    // Every head says that its row has more, which is nearly always so and never wrong.
-    const int columns = problem.rows(image, level).columns;
-    const Key key = score > problem.min_score ? make_key(score, index) | kHasMore : 0;
-    const Key best = warp_reduce(key, Max(), columns);
-    if (index % columns == 0) problem.heads_of(image, level)[index / columns] = best;
+    const float score = index < head.size ? heads.score<T>(image, head, index) : -INFINITY;
+    bool competes = score > problem.min_score;
+    if (problem.caffe && competes)
+        competes = heads.refinement.keeps(heads.box<T>(image, head, index));
+    const Key key = make_key(competes ? score : -INFINITY, index);
+    problem.run(image, blockIdx.x)[threadIdx.x] = sorted(memory, {key, kRun, kLowest}).key;
 }
 
+// An anchor's rank is the number of better keys in all its level's runs. Most pass the limit, and
+// stop, within the first few.
 template <class T>
-__global__ void __launch_bounds__(kRun) propose(const __grid_constant__ Problem problem) {
-    __shared__ RowRankingMemory ranking_memory;
-    __shared__ SuppressionMemory suppression_memory;
+__global__ void __launch_bounds__(kThreads, 4)
+    rank_anchors(const __grid_constant__ Problem problem) {
+    const int image = blockIdx.z, level = problem.level_of(blockIdx.x);
+    const Key key = problem.run(image, blockIdx.x)[blockIdx.y * kThreads + threadIdx.x];
+    const Head& head = problem.heads.levels[level];
+    const Lists list = problem.candidates[image * problem.heads.count + level];
+    const Key* keys = problem.run(image, problem.first_runs[level]);
+    const int runs = problem.first_runs[level + 1] - problem.first_runs[level];
+    int rank = 0;
+    for (int first = 0; first < runs && rank < list.length; first += kSearches) {
+        int at[kSearches];
+#pragma unroll
+        for (int search = 0; search < kSearches; ++search)
+            at[search] = min(first + search, runs - 1) * kRun;
+#pragma unroll
+        for (int step = kRun / 2; step > 0; step /= 2) {
+#pragma unroll
+            for (int& place : at) place += keys[place + step - 1] > key ? step : 0;
+        }
+#pragma unroll
+        for (int search = 0; search < kSearches; ++search) {
+            const int better = at[search] % kRun + (keys[at[search]] > key);
+            rank += first + search < runs ? better : 0;
+        }
+    }
+    if (rank >= min(list.length, head.size)) return;
+    list.scores[rank] = score_of(key);
+    list.boxes[rank] = problem.heads.box<T>(image, head, index_of(key));
+}
 
-    const Heads& heads = problem.heads;
-    const int level = blockIdx.x, image = blockIdx.y, slots = problem.slots;
-    const size_t list = image * heads.count + level;
-    RowRanking ranking(ranking_memory, problem.rows(image, level), problem.heads_of(image, level));
-    Suppression suppression(suppression_memory, problem.survivors.list(list, slots), slots,
-                            {problem.iou, heads.refinement.extra});
-    for (int left = problem.top_k; left > 0 && !ranking.done() && !suppression.full();) {
-        const Run run = ranking.next();
-        const int count = min(run.count, left);
-        left -= count;
-        float4 box = {};
-        if (threadIdx.x < count) box = heads.box<T>(image, heads.levels[level], index_of(run.key));
-        const int place = suppression.offer(box, heads.refinement.keeps(box) ? 0 : -1, count);
+__global__ void __launch_bounds__(kRun) suppress_level(const __grid_constant__ Problem problem) {
+    __shared__ SuppressionMemory memory;
+    const Refinement& refinement = problem.heads.refinement;
+    const int list = blockIdx.y * gridDim.x + blockIdx.x;
+    const Lists candidates = problem.candidates[list], kept = problem.kept[list];
+    const int count = min(candidates.length, problem.heads.levels[blockIdx.x].size);
+    Suppression suppression(memory, problem.survivors.list(list, kept.length), kept.length,
+                            {problem.iou, refinement.extra});
+    for (int first = 0; first < count && !suppression.full(); first += kRun) {
+        const int rank = min(first + int(threadIdx.x), count - 1);
+        const float4 box = candidates.boxes[rank];
+        const float score = candidates.scores[rank];
+        const bool competes = score > -INFINITY && refinement.keeps(box);
+        const int place = suppression.offer(box, competes ? 0 : -1, min(kRun, count - first));
         if (place < 0) continue;
-        problem.boxes[list * slots + place] = box;
-        problem.scores[list * slots + place] = score_of(run.key);
+        kept.boxes[place] = box;
+        kept.scores[place] = score;
     }
     if (threadIdx.x == 0) problem.counts[list] = suppression.count();
 }
@@ -130,7 +145,7 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Proble
                                                   float4* rois, int* count, float* scores) {
     const int level = blockIdx.y, image = blockIdx.z, levels = gridDim.y;
     const int place = blockIdx.x * kThreads + threadIdx.x;
-    const size_t slots = problem.slots, first_list = image * levels;
+    const size_t slots = problem.kept.length, first_list = image * levels;
     const int* counts = problem.counts + first_list;
     if (level == 0 && place < most) {
         int64_t total = 0;
@@ -142,12 +157,12 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Proble
         }
     }
     if (place >= counts[level]) return;
-    const float* lists = problem.scores + first_list * slots;
+    const float* lists = problem.kept[first_list].scores;
     const float score = lists[level * slots + place];
 
     // The binary searches advance together, so that their loads overlap.
     int before[kMostHeads] = {};
-    for (int step = 1 << (31 - __clz(problem.slots)); step > 0 && levels > 1; step /= 2) {
+    for (int step = 1 << (31 - __clz(problem.kept.length)); step > 0 && levels > 1; step /= 2) {
 #pragma unroll
         for (int other = 0; other < kMostHeads; ++other) {
             if (other >= levels || other == level || before[other] + step > counts[other]) continue;
@@ -159,7 +174,7 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Proble
 #pragma unroll
     for (int other = 0; other < kMostHeads; ++other) rank += before[other];
     if (rank >= most) return;
-    rois[image * most + rank] = problem.boxes[(first_list + level) * slots + place];
+    rois[image * most + rank] = problem.kept[first_list + level].boxes[place];
     scores[image * most + rank] = score;
 }
 
@@ -230,10 +245,11 @@ void launch_proposals(const Call& call) {
     const int batch = out[0].dim(0), most = out[0].dim(1), levels = problem.heads.count;
     with_type(call.inputs[1].type, [&](auto item) {
         using T = decltype(item);
-        launch(screen<T>, {dim3(problem.starts[levels] / kThreads, batch), kThreads}, call.stream,
-               problem);
-        launch(propose<T>, {dim3(levels, batch), kRun}, call.stream, problem);
+        launch(sort_runs<T>, {dim3(problem.runs(), batch), kRun}, call.stream, problem);
+        launch(rank_anchors<T>, {dim3(problem.runs(), kRun / kThreads, batch), kThreads},
+               call.stream, problem);
     });
+    launch(suppress_level, {dim3(levels, batch), kRun}, call.stream, problem);
     launch(merge, {dim3(ceil_div(most, kThreads), levels, batch), kThreads}, call.stream, problem,
            most, out[0].as<float4>(), out[1].as<int>(), out[2].as<float>());
 }

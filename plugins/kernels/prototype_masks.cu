@@ -5,6 +5,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kItems = 4;
+constexpr int kInFlight = 8;
 // The cells around a box that two bilinear resizes of its mask can reach.
 constexpr int kMargin = 2;
 
@@ -13,7 +14,7 @@ struct Problem {
     const int* indices;
     const int* counts;
     const int* settings;
-    int slots, candidates, features, depth, width, height;
+    int batch, slots, candidates, features, depth, width, height;
     bool channels_first;
     // Cells per input pixel. In FP64, a window's edges are those that the host computes.
     double scale_x, scale_y;
@@ -33,14 +34,16 @@ struct Problem {
     }
 };
 
-// A block writes a strip of one plane, and a thread V cells of a row at a time.
+// A block writes a strip of one plane, and a thread V cells of a row at a time. Every image's first
+// slots start first, so that the slow blocks, which have detections, do not run on alone at the
+// end.
 template <class T, int V>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     blend_prototypes(Problem problem, int strips, const T* __restrict__ head,
                      const Pack<T, V>* __restrict__ prototypes,
                      Pack<float, V>* __restrict__ masks) {
-    const int image = blockIdx.y, slot = blockIdx.x / strips,
-              detection = image * problem.slots + slot;
+    const int image = blockIdx.x / strips % problem.batch,
+              slot = blockIdx.x / strips / problem.batch, detection = image * problem.slots + slot;
     const int across = problem.width / V, length = across * problem.height, depth = problem.depth;
     const int4 window = problem.window(image, slot);
     const int step = problem.channels_first ? problem.candidates : 1;
@@ -54,13 +57,24 @@ __global__ void __launch_bounds__(kThreads)
         if (y >= window.y && y < window.w && x + V > window.x && x < window.z) {
             const T* weights =
                 head + problem.indices[detection] * (problem.channels_first ? 1 : problem.features);
-#pragma unroll 8
-            for (int plane = 0; plane < depth; ++plane) {
-                const float weight = weights[plane * step];
-                const Pack<T, V> values = prototypes[plane * length + at];
+            for (int plane = 0; plane < depth; plane += kInFlight) {
+                Pack<T, V> values[kInFlight];
+                T loaded_weights[kInFlight];
 #pragma unroll
-                for (int cell = 0; cell < V; ++cell)
-                    sums.items[cell] += weight * float(values.items[cell]);
+                for (int item = 0; item < kInFlight; ++item) {
+                    const int read = min(plane + item, depth - 1);
+                    values[item] = prototypes[read * length + at];
+                    loaded_weights[item] = weights[read * step];
+                }
+#pragma unroll
+                for (int item = 0; item < kInFlight; ++item) {
+#pragma unroll
+                    for (int cell = 0; cell < V; ++cell) {
+                        const float term =
+                            float(loaded_weights[item]) * float(values[item].items[cell]);
+                        sums.items[cell] += plane + item < depth ? term : 0;
+                    }
+                }
             }
 #pragma unroll
             for (int cell = 0; cell < V; ++cell) {
@@ -80,6 +94,7 @@ void launch_with(const Call& call) {
                           in[3].as<int>(),
                           in[4].as<int>(),
                           in[5].as<int>(),
+                          in[2].dim(0),
                           in[2].dim(1),
                           in[0].dim(1 + channels_first),
                           in[0].dim(2 - channels_first),
@@ -90,7 +105,7 @@ void launch_with(const Call& call) {
                           double(width) / call.attributes.integer("input_width"),
                           double(height) / call.attributes.integer("input_height")};
     const int strips = ceil_div(width / V * height, kThreads * kItems);
-    launch(blend_prototypes<T, V>, {dim3(strips * problem.slots, in[0].dim(0)), kThreads},
+    launch(blend_prototypes<T, V>, {dim3(strips * problem.batch * problem.slots), kThreads},
            call.stream, problem, strips, in[0].as<T>(), in[1].as<Pack<T, V>>(),
            call.outputs[0].as<Pack<float, V>>());
 }
