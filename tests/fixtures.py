@@ -1,10 +1,15 @@
 """Servers that the end-to-end tests share."""
 
+import os
+
 import pytest
 
 from tests import serving
 
-MODELS = ["yolo-fastest-1.1", "yolov4-tiny", "yolov8n-seg"]
+# On a GPU each model costs an engine build, so a run of a few tests can name fewer.
+MODELS = os.environ.get("DETECTD_TEST_MODELS", "yolo-fastest-1.1,yolov4-tiny,yolov8n-seg").split(
+    ","
+)
 
 
 @pytest.fixture(scope="session")

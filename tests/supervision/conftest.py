@@ -6,6 +6,7 @@ from PIL import Image
 from detectd_models.adding import add_source
 from detectd_models.options import ImportOptions
 from detectd_models.repository import Repository
+from tests.fixtures import MODELS
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +21,7 @@ def photo(shared):
 
 @pytest.fixture(scope="session")
 def source(shared):
-    return shared / "models/yolo-fastest-1.1"
+    return shared / "models" / MODELS[0]
 
 
 @pytest.fixture
