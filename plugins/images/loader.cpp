@@ -34,6 +34,10 @@ bool suitsHardware(const Source& source, JpegHeader& header) {
 
 }  // namespace
 
+Loader::Loader(bool hardware) {
+  for (Slot& slot : slots_) slot.decoder = hardware ? Decoder::open() : nullptr;
+}
+
 Loader::Layout Loader::plan(const Source* sources, int count, int32_t* statuses) const {
   Layout layout;
   take(layout.staged, count * sizeof(Picture));
@@ -49,7 +53,7 @@ Loader::Layout Loader::plan(const Source* sources, int count, int32_t* statuses)
     if (!layout.images.empty() && after > kBatchBudget) break;
     Placed image{row, 1};
     if (source.form == kJpeg) {
-      if (!decoder_ || !suitsHardware(source, image.header)) {
+      if (!decodesJpeg() || !suitsHardware(source, image.header)) {
         statuses[row] = kSendPixels;
         continue;
       }
@@ -106,7 +110,7 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
     // The check runs on the multiprocessors while the JPEG engines decode.
     check(checkScans(reinterpret_cast<Scan*>(uploaded + layout.scansAt), files.bytes.size(),
                      kSendPixels, uploadStream_.get()));
-    decode(files, scans);
+    decode(*slot.decoder, files, scans);
     join(decodeStream_, stream);
   }
   join(uploadStream_, stream);
@@ -114,11 +118,12 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
   return layout.rows;
 }
 
-void Loader::decode(Files& files, const Scan* scans) {
-  if (decoder_->decode(files, 0, files.bytes.size(), decodeStream_.get())) return;
+void Loader::decode(Decoder& decoder, Files& files, const Scan* scans) {
+  if (decoder.decode(files, 0, files.bytes.size(), decodeStream_.get())) return;
   // nvJPEG refuses a batch as a whole, so find which files it meant.
   for (size_t i = 0; i < files.bytes.size(); ++i) {
-    if (!decoder_->decode(files, i, 1, decodeStream_.get())) {
+    check(cudaStreamSynchronize(decodeStream_.get()));
+    if (!decoder.decode(files, i, 1, decodeStream_.get())) {
       std::fill_n(scans[i].statuses, scans[i].rows, kSendPixels);
     }
   }

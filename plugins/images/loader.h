@@ -21,9 +21,9 @@ struct Source {
 
 class Loader {
  public:
-  explicit Loader(bool hardware) : decoder_(hardware ? Decoder::open() : nullptr) {}
+  explicit Loader(bool hardware);
 
-  bool decodesJpeg() const { return decoder_ != nullptr; }
+  bool decodesJpeg() const { return slots_[0].decoder && slots_[1].decoder; }
 
   // Queues as many of the sources as fit the memory budget, at least one, and returns how many.
   // `statuses` is page-locked; rows that are not kOk on entry are skipped, and the others are final
@@ -45,15 +45,15 @@ class Loader {
   };
 
   struct Slot {
-    PinnedArena staging;
-    DeviceArena uploaded, decoded;
+    std::unique_ptr<Decoder> decoder;  // nvJPEG's state is busy until its files are decoded.
+    PinnedArena staging{size_t{1} << 24};
+    DeviceArena uploaded{size_t{1} << 24}, decoded{size_t{1} << 26};
   };
 
   Layout plan(const Source* sources, int count, int32_t* statuses) const;
-  void decode(Files& files, const Scan* scans);
+  void decode(Decoder& decoder, Files& files, const Scan* scans);
   void join(const Stream& side, cudaStream_t stream);
 
-  std::unique_ptr<Decoder> decoder_;
   Stream uploadStream_ = makeStream(), decodeStream_ = makeStream();
   Event event_ = makeEvent();
   Slot slots_[2];

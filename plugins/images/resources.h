@@ -41,10 +41,12 @@ inline Event makeEvent() {
 template <cudaError_t (*kAllocate)(void**, size_t), auto kFree>
 class Arena {
  public:
+  explicit Arena(size_t least) : least_(least) {}
+
   // What the arena held is lost when it grows.
   uint8_t* reserve(size_t size) {
     if (size > capacity_) {
-      size_t capacity = size_t{1} << 23;
+      size_t capacity = least_;
       while (capacity < size) capacity *= 2;
       memory_.reset();
       capacity_ = 0;
@@ -58,7 +60,7 @@ class Arena {
 
  private:
   Owned<uint8_t, kFree> memory_;
-  size_t capacity_ = 0;
+  size_t least_, capacity_ = 0;
 };
 
 using DeviceArena = Arena<cudaMalloc, cudaFree>;

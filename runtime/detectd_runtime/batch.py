@@ -10,13 +10,14 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Form, row_type
 
 LONGEST_SIDE = 65535  # JPEG's own limit.
+HEAD_WORDS = 14  # A row's fields from `offset` to `placement`.
 
 
 class Batch(NamedTuple):
     rows: NDArray[np.void]
-    valid: NDArray[np.bool_]
+    valid: list[bool]
     buffers: Sequence[NDArray[np.uint8]]
-    owners: NDArray[np.intp]  # The buffer that each row points into.
+    owners: list[int]  # The buffer that each row points into.
 
     @classmethod
     def gather(
@@ -28,37 +29,35 @@ class Batch(NamedTuple):
         """Join requests, each a flat `data` buffer and a flat table of whole rows."""
         layout = row_type(manifest.filter_words)
         rows = np.concatenate(tables).view(layout)
-        owners = np.repeat(np.arange(len(tables)), [len(t) // layout.itemsize for t in tables])
-        available = np.array([len(buffer) for buffer in buffers])[owners]
-        return cls(rows, _valid(manifest, rows, available), buffers, owners)
+        owners = [i for i, table in enumerate(tables) for _ in range(len(table) // layout.itemsize)]
+        heads = (
+            rows.view(np.int32).reshape(len(rows), layout.itemsize // 4)[:, :HEAD_WORDS].tolist()
+        )
+        valid = [
+            _is_valid(manifest, head, len(buffers[owner]))
+            for head, owner in zip(heads, owners, strict=True)
+        ]
+        return cls(rows, valid, buffers, owners)
 
     def part(self, start: int, stop: int) -> "Batch":
         rows, valid, buffers, owners = self
         return Batch(rows[start:stop], valid[start:stop], buffers, owners[start:stop])
 
 
-def _valid(
-    manifest: Manifest, rows: NDArray[np.void], available: NDArray[np.int64]
-) -> NDArray[np.bool_]:
+def _is_valid(manifest: Manifest, head: list[int], available: int) -> bool:
     """Any client of Triton can write a table, and the GPU runner follows it with raw pointers."""
-    offset, length, form = rows["offset"], rows["length"], rows["form"]
-    orientation, size = rows["orientation"], rows["size"]
-    upright = np.where(orientation[:, None] > 4, size[:, ::-1], size)
-    valid: NDArray[np.bool_] = (
-        (offset >= 0)
-        & (length > 0)
-        & (length <= available - offset)
-        & ((form == Form.JPEG) | ((form == Form.PIXELS) & (length == 3 * size.prod(1, np.int64))))
-        & (orientation >= 1)
-        & (orientation <= 8)
-        & (size <= LONGEST_SIDE).all(1)
-        & _inside(rows["crop"], upright)
-        & _inside(rows["placement"], np.array([manifest.width, manifest.height]))
+    offset, length, form, width, height, orientation = head[:6]
+    upright = (height, width) if orientation > 4 else (width, height)
+    return (
+        0 <= offset < offset + length <= available
+        and (form == Form.JPEG or (form == Form.PIXELS and length == 3 * width * height))
+        and 1 <= orientation <= 8
+        and max(width, height) <= LONGEST_SIDE
+        and _is_inside(head[6:10], *upright)
+        and _is_inside(head[10:14], manifest.width, manifest.height)
     )
-    return valid
 
 
-def _inside(rectangles: NDArray[np.int32], sizes: NDArray[np.int32]) -> NDArray[np.bool_]:
-    corner, extent = rectangles[:, :2].astype(np.int64), rectangles[:, 2:]
-    inside: NDArray[np.bool_] = ((corner >= 0) & (extent > 0) & (corner + extent <= sizes)).all(1)
-    return inside
+def _is_inside(rectangle: list[int], width: int, height: int) -> bool:
+    x, y, across, down = rectangle
+    return 0 <= x < x + across <= width and 0 <= y < y + down <= height

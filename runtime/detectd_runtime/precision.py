@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from detectd_runtime.operators import DOMAIN
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_SUMMING = {"LayerNormalization", "Pow", "ReduceL2", "ReduceMean", "ReduceSum", "Softmax"}
 _TYPED_BY_ATTRIBUTE = {"Cast", "Constant", "ConstantOfShape", "Range"}
 _FIRST_INPUT_ONLY = {"Resize", "Upsample"}
 
@@ -24,15 +25,19 @@ def trunk(graph: onnx.GraphProto, floats: set[str]) -> set[str]:
     """Return the outputs of the layers with weights, and of the arithmetic that feeds them.
 
     What follows the last weights turns features into boxes, and FP16 steps by a whole pixel above
-    1,024. So it stays FP32, as do our operators and whatever feeds only them.
+    1,024. So it stays FP32, as do our operators and whatever feeds only them. So do attention and
+    normalisation, whose sums TensorRT's fused FP16 kernels get wrong.
     """
+    stored = {tensor.name for tensor in graph.initializer}
     wanted: set[str] = set()
     outputs: set[str] = set()
     for node in reversed(graph.node):
         if node.domain == DOMAIN or node.op_type in _TYPED_BY_ATTRIBUTE:
             continue
         if node.op_type in _WEIGHTED or wanted.intersection(node.output):
-            outputs |= floats.intersection(node.output)
+            attends = node.op_type == "MatMul" and stored.isdisjoint(node.input)
+            if not attends and node.op_type not in _SUMMING:
+                outputs |= floats.intersection(node.output)
             wanted.update(node.input[i] for i in _feature_inputs(node, floats))
     return outputs
 

@@ -11,6 +11,8 @@ from detectd_runtime.geometry import mask_windows
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Status
 
+_NO_MASKS = np.empty(0, np.float32)
+
 
 class Windows(NamedTuple):
     """The masks to send: each one's row, its slot in that row, and its cells as x1, y1, x2, y2."""
@@ -35,24 +37,24 @@ class Results(NamedTuple):
     def failed(cls, statuses: Sequence[int]) -> "Results":
         """Return the results of rows that were not run."""
         summary = np.array([(status, 0) for status in statuses], np.int32).reshape(-1, 2)
-        nothing = np.empty((0, 6), np.float32)
-        return cls(summary, nothing, nothing.ravel(), np.zeros(len(statuses), np.int64))
+        return cls(
+            summary, np.empty((0, 6), np.float32), _NO_MASKS, np.zeros(len(statuses), np.int64)
+        )
 
     @classmethod
     def from_outputs(
         cls, statuses: NDArray[np.int32], outputs: Mapping[str, NDArray[Any]]
     ) -> "Results":
         """Copy the used slots of a graph's outputs, masks aside. Failed rows keep none."""
-        size = len(statuses)
-        summary = np.empty((size, 2), np.int32)
-        summary[:, 0] = statuses
-        summary[:, 1] = np.where(statuses == Status.OK, outputs["count"][:size, 0], 0)
-        used = _used_slots(summary[:, 1])
-        detections = np.empty((len(used[0]), 6), np.float32)
-        detections[:, :4] = outputs["boxes"][used]
-        detections[:, 4] = outputs["scores"][used]
-        detections[:, 5] = outputs["classes"][used]
-        return cls(summary, detections, np.empty(0, np.float32), np.zeros(size, np.int64))
+        pairs = zip(statuses.tolist(), outputs["count"].ravel().tolist(), strict=False)
+        summary = [(status, count if status == Status.OK else 0) for status, count in pairs]
+        most = (slice(len(summary)), slice(max(count for _, count in summary)))
+        columns = [np.atleast_3d(outputs[name][most]) for name in ("boxes", "scores", "classes")]
+        slots = np.concatenate(columns, 2, dtype=np.float32)
+        detections = np.concatenate([slots[row, :count] for row, (_, count) in enumerate(summary)])
+        return cls(
+            np.array(summary, np.int32), detections, _NO_MASKS, np.zeros(len(summary), np.int64)
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Results"]) -> "Results":
@@ -64,7 +66,8 @@ class Results(NamedTuple):
         """Return the masks that these rows asked for, if any."""
         if manifest.masks is None:
             return None
-        owners, slots = _used_slots(self.summary[:, 1])
+        counts = self.summary[:, 1]
+        owners, slots = np.nonzero(np.arange(counts.max()) < counts[:, None])
         asked = rows["settings"][owners, 3] != 0
         if not asked.any():
             return None
@@ -85,7 +88,3 @@ class Results(NamedTuple):
                 + self.detections[detections[first] : detections[last]].tobytes()
                 + self.masks[masks[first] : masks[last]].tobytes()
             )
-
-
-def _used_slots(counts: NDArray[np.int32]) -> tuple[NDArray[np.intp], ...]:
-    return np.nonzero(np.arange(counts.max(initial=0)) < counts[:, None])

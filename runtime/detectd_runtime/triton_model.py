@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
@@ -15,14 +15,10 @@ from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.manifest import Manifest, Precision
 from detectd_runtime.probe import probe
 from detectd_runtime.results import Results
+from detectd_runtime.runner import Runner
+from detectd_runtime.watchdog import Watched
 
 __all__ = ["TritonPythonModel"]
-
-
-class Runner(Protocol):
-    decodes_jpeg: bool
-
-    def run(self, batch: Batch) -> Results: ...
 
 
 class TritonPythonModel:
@@ -79,7 +75,9 @@ def _open_runner(
     # Triton ends an instance's name with its number.
     number = int(re.findall(r"\d+", args["model_instance_name"])[-1])
     plan = engines.ensure(folder, number % choice.gpus)
-    return GpuRunner(plan.path.read_bytes(), manifest), plan.precision
+    runner = GpuRunner(plan.path.read_bytes(), manifest)
+    runner.run(sample := probe(manifest))  # The first run allocates, and would spoil the timing.
+    return Watched(runner, sample), plan.precision
 
 
 def _input(request: Any, name: str) -> Any:

@@ -40,7 +40,7 @@ def test_a_row_that_points_outside_is_refused(model, field, value):
     batch = batch_of(manifest, [pixel_item(manifest, jpegs.picture(0, 40, 30))] * 2)
     batch.rows[field][0] = value
     again = Batch.gather(manifest, batch.buffers, [batch.rows.view(np.uint8)])
-    assert again.valid.tolist() == [False, True]
+    assert again.valid == [False, True]
 
 
 def test_requests_in_one_batch_get_what_they_get_alone(model):

@@ -81,7 +81,9 @@ def test_an_engine_is_built_once(engines, tmp_path, capsys):
 
 
 def test_a_model_that_overflows_fp16_runs_in_fp32(engines, tmp_path, capsys):
-    folder = toy.stored(tmp_path, precision="fp16", max_batch=16, side=256, gain=1e7).folder
+    folder = toy.stored(
+        tmp_path, precision="fp16", max_batch=8, side=256, width=256, gain=1e6
+    ).folder
     assert engines.ensure(folder).precision == "fp32"
     assert "using FP32" in capsys.readouterr().err
 

@@ -10,7 +10,7 @@ from detectd_runtime.manifest import Manifest, MaskPlanes
 CLASSES, COEFFICIENTS = 40, 8
 
 
-def toy(gain=1.0, side=64, masks=False, **fields):
+def toy(gain=1.0, side=64, masks=False, width=16, **fields):
     """Return a graph and manifest. `gain` scales a hidden layer, and the next one undoes it."""
     planes = MaskPlanes(frame="input", width=side // 8, height=side // 8) if masks else None
     labels = tuple(map(str, range(CLASSES)))
@@ -21,15 +21,18 @@ def toy(gain=1.0, side=64, masks=False, **fields):
     graph, random, cells = Graph(manifest), np.random.default_rng(0), (side // 8) ** 2
 
     def head(channels, scale=1.0):
-        weights = random.normal(0, scale / gain, (channels, 16, 1, 1))
+        weights = random.normal(0, scale / gain * 4 / width**0.5, (channels, width, 1, 1))
         return graph.op("Conv", hidden, weights)
 
     def rows(tensor):
         return graph.op("Transpose", graph.op("Reshape", tensor, [0, -1, cells]), perm=[0, 2, 1])
 
     image = graph.pixels(Normalisation(std=(1, 1, 1)))
-    weights = random.normal(0, gain / 4000, (16, 3, 8, 8))
+    weights = random.normal(0, gain / 4000, (width, 3, 8, 8))
     hidden = graph.op("Relu", graph.op("Conv", image, weights, strides=[8, 8]))
+    if width > 16:  # Work that tensor cores do far faster, so that TensorRT does choose FP16.
+        weights = random.normal(0, 0.4 / width**0.5, (width, width, 3, 3))
+        hidden = graph.op("Relu", graph.op("Conv", hidden, weights, pads=[1] * 4))
     corners = graph.op("Mul", graph.op("Sigmoid", rows(head(4))), side / 2)
     boxes = graph.op("Add", corners, np.array([0, 0, side / 2, side / 2]))
     found = graph.nms(boxes, graph.op("Sigmoid", rows(head(CLASSES, 0.5))))

@@ -1,6 +1,7 @@
 """The few CUDA driver calls that detectd makes, checked, with objects that free themselves."""
 
 import ctypes
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -111,7 +112,11 @@ class Event:
     def record(self, stream: Stream) -> None:
         check(driver.cuEventRecord(self.raw, stream.raw))
 
-    def synchronize(self) -> None:
+    def synchronize(self, spin_seconds: float = 0) -> None:
+        end = time.perf_counter() + spin_seconds
+        while time.perf_counter() < end:
+            if driver.cuEventQuery(self.raw)[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
+                break
         check(driver.cuEventSynchronize(self.raw))
 
 

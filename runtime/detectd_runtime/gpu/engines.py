@@ -9,18 +9,15 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import NamedTuple
 
-import numpy as np
 import onnx
 import tensorrt
 from filelock import FileLock
 
 from detectd_runtime import cache, files, libraries
-from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.gpu import builder, cuda
-from detectd_runtime.gpu.runner import GpuRunner
+from detectd_runtime.gpu.proof import agrees_with_cpu
 from detectd_runtime.gpu.trt import EngineError
 from detectd_runtime.manifest import Manifest, Precision
-from detectd_runtime.probe import probe
 
 __all__ = ["EngineError", "Plan", "ensure"]
 
@@ -68,7 +65,7 @@ def _build(
             task = f"{name}: building its {recipe.precision} engine, batches to {recipe.max_batch}"
             with _showing_progress(task):
                 plan = builder.build(model, recipe, timings)
-            if _agrees_with_cpu(folder, manifest, plan):
+            if agrees_with_cpu(folder, manifest, plan, recipe.max_batch):
                 return plan, recipe.precision
         except cuda.OutOfMemoryError as error:
             if recipe.max_batch == 1:
@@ -80,17 +77,6 @@ def _build(
             raise EngineError(f"{name}: the engine does not give the scores that the CPU gives")
         recipe = recipe._replace(precision="fp32")
         _say(f"{name}: FP16 changes this model's scores, as an overflow does; using FP32")
-
-
-def _agrees_with_cpu(folder: Path, manifest: Manifest, plan: bytes) -> bool:
-    image = probe(manifest)
-    expected = CpuRunner(folder, manifest).run(image).detections[:, 4]
-    scores = GpuRunner(plan, manifest, sizes=[1]).run(image).detections[:, 4]
-    shared = min(len(scores), len(expected))
-    # Scores near zero may underflow, so a few missing ones are no disagreement; all missing is.
-    return 2 * shared >= len(expected) and np.allclose(
-        scores[:shared], expected[:shared], rtol=0.25, atol=0.02
-    )
 
 
 @contextmanager

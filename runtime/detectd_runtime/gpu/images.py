@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detectd_runtime import libraries
-from detectd_runtime.batch import Batch
+from detectd_runtime.batch import HEAD_WORDS, Batch
 from detectd_runtime.gpu import cuda
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Windows
 
-# A source is an address, then the 13 words of its table row from `length` to `placement`.
-SOURCE = np.dtype([("address", "<u8"), ("words", "<i4", 13), ("reserved", "<i4")])
+# A source is an address, then the head of its table row from `length` on.
+SOURCE = np.dtype([("address", "<u8"), ("words", "<i4", HEAD_WORDS - 1), ("reserved", "<i4")])
 
 
 class _Canvas(ctypes.Structure):
@@ -64,10 +64,14 @@ class Loader:
         stream has run. At most two loads may be unfinished.
         """
         rows = batch.rows
-        starts = np.array([buffer.ctypes.data for buffer in batch.buffers], np.int64)
+        starts = [buffer.ctypes.data for buffer in batch.buffers]
+        words = rows.view(np.int32).reshape(len(rows), -1)
         sources = np.empty(len(rows), SOURCE)
-        sources["address"] = starts[batch.owners] + rows["offset"]
-        sources["words"] = rows.view(np.int32).reshape(len(rows), -1)[:, 1:14]
+        sources["address"] = [
+            starts[owner] + offset
+            for owner, offset in zip(batch.owners, words[:, 0].tolist(), strict=True)
+        ]
+        sources["words"] = words[:, 1:HEAD_WORDS]
         taken = c_int()
         arguments = (sources.ctypes.data, len(rows), statuses.ctypes.data, self._canvas)
         _check(_library().detectd_loader_load(self._handle, *arguments, stream.handle, taken))

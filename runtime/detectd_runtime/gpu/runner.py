@@ -15,6 +15,11 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Results
 from detectd_runtime.wire import OPTION_TENSORS, Status
 
+_BAD_ROW = Status.BAD_ROW.value
+
+# A lone image means an idle server, where waking from sleep would be a good part of the latency.
+_SPIN_SECONDS = 0.002
+
 
 class _Slot:
     """The host's side of one engine run."""
@@ -43,7 +48,7 @@ class GpuRunner:
         self._slots = deque(_Slot(engine) for _ in range(1 if manifest.masks else 2))
 
     def run(self, batch: Batch) -> Results:
-        if not batch.valid.any():
+        if not any(batch.valid):
             self._stream.synchronize()  # A health check still learns of a poisoned context.
             return Results.failed([Status.BAD_ROW] * len(batch.rows))
         parts = []
@@ -63,7 +68,7 @@ class GpuRunner:
 
     def _submit(self, slot: _Slot, batch: Batch) -> int:
         stream = self._stream
-        slot.statuses[: len(batch.rows)] = np.where(batch.valid, Status.OK, Status.BAD_ROW)
+        slot.statuses[: len(batch.rows)] = [0 if ok else _BAD_ROW for ok in batch.valid]
         taken = self._loader.load(batch, slot.statuses, stream)
         # Rows that only round the batch up are left with an empty class filter, and so no work.
         slot.options.block.fill(0)
@@ -76,7 +81,7 @@ class GpuRunner:
         return taken
 
     def _collect(self, slot: _Slot, rows: NDArray[np.void]) -> Results:
-        slot.done.synchronize()
+        slot.done.synchronize(_SPIN_SECONDS if len(rows) == 1 and self.decodes_jpeg else 0)
         results = Results.from_outputs(slot.statuses[: len(rows)], slot.outputs.arrays)
         windows = results.windows(self._manifest, rows)
         if windows is None:

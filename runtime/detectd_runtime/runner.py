@@ -1,0 +1,12 @@
+"""What the CPU runner and the GPU runner have in common."""
+
+from typing import Protocol
+
+from detectd_runtime.batch import Batch
+from detectd_runtime.results import Results
+
+
+class Runner(Protocol):
+    decodes_jpeg: bool
+
+    def run(self, batch: Batch) -> Results: ...
