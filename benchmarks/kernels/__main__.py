@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -13,11 +14,11 @@ import click
 import numpy as np
 from cuda.bindings import driver
 
-from benchmarks.kernels.comparison import Torchvision, microseconds
+from benchmarks.kernels.comparison import Torchvision, elapsed, microseconds
 from detectd_runtime import libraries
 from detectd_runtime.gpu import cuda
 from detectd_runtime.kernels import Library
-from tests.operators.device import stream, upload
+from tests.operators.device import KernelWork, stream
 
 SUPPORT = {"__main__", "comparison", "method", "torchvision_times"}
 TOPICS = sorted(
@@ -31,45 +32,55 @@ TOPICS = sorted(
 @click.option("--json", "output", type=click.File("w"), help="Also write the figures here.")
 def main(topics, torch_python, output):
     """Time the kernels of TOPICS, or all of them."""
-    library, bandwidth = Library(libraries.plugins()), copy_bandwidth()
+    library = Library(libraries.plugins())
+    bandwidth = copy_bandwidth(library)
     gpu = cuda.gpus()[0].name
     click.echo(f"{gpu}: a copy moves {bandwidth / 1000:,.0f} GB/s. Times are microseconds.")
-    lines, failed = [], False
-    for topic in topics or TOPICS:
-        # Time on a GPU is dear, so one topic's failure does not cost the others'.
+    lines, failed = [], []
+
+    @contextmanager
+    def surviving(name):
+        """Time on a GPU is dear, so one failure does not cost the other lines."""
         try:
-            comparisons = import_module(f"{__package__}.{topic}").comparisons(library)
-            lines.extend(measure(comparisons, bandwidth, torch_python))
+            yield
         except Exception:
             traceback.print_exc()
-            failed = True
+            failed.append(name)
+
+    for topic in topics or TOPICS:
+        with surviving(topic):
+            comparisons = import_module(f"{__package__}.{topic}").comparisons(library)
+            lines.extend(measure(comparisons, bandwidth, torch_python, surviving))
     if output:
         json.dump({"gpu": gpu, "gigabytes_a_second": bandwidth / 1000, "lines": lines}, output)
-    sys.exit(failed)
+    if failed:
+        raise click.ClickException(f"These failed: {'; '.join(failed)}")
 
 
-def copy_bandwidth():
-    """Return the bytes that a large copy reads and writes in a microsecond."""
-    source = upload(np.random.default_rng(0).integers(2**63, size=2**26))
-    target = cuda.DeviceBuffer(source.size)
-    arguments = (target.address, source.address, source.size, stream().raw)
-    return 2 * source.size / microseconds(lambda: cuda.check(driver.cuMemcpyDtoDAsync(*arguments)))
+def copy_bandwidth(library):
+    """Return the bytes that the faster of two ways to copy 1 GB moves in a microsecond."""
+    values = np.random.default_rng(0).random((1, 2**20), np.float32).repeat(256, 0)
+    kernel = KernelWork(library, "DetectdLeakyRelu", {"slope": 1.0}, [values])
+    arguments = (kernel.outputs[0].address, kernel.inputs[0].address, values.nbytes, stream().raw)
+    by_driver = elapsed(lambda: cuda.check(driver.cuMemcpyDtoDAsync(*arguments)))
+    return 2 * values.nbytes / min(by_driver, microseconds(kernel.enqueue))
 
 
-def measure(comparisons, bandwidth, torch_python):
+def measure(comparisons, bandwidth, torch_python, surviving):
     """Print and yield each line. Those with a torchvision peer come last, to start torch once."""
     waiting = []
     for name, ours, peers, moved, goal in comparisons:
-        time = microseconds(ours.enqueue)
-        share = moved / time / bandwidth
-        line = {"name": name, "ours": time, "peers": {}, "bandwidth": share, "goal": goal}
-        for peer, work in peers.items():
-            if isinstance(work, Torchvision):
-                waiting.append((line, peer, work))
-            else:
-                line["peers"][peer] = microseconds(work.enqueue)
-        if len(line["peers"]) == len(peers):
-            yield shown(line)
+        with surviving(name):
+            time = microseconds(ours.enqueue)
+            share = moved / time / bandwidth
+            line = {"name": name, "ours": time, "peers": {}, "bandwidth": share, "goal": goal}
+            for peer, work in peers.items():
+                if isinstance(work, Torchvision):
+                    waiting.append((line, peer, work))
+                else:
+                    line["peers"][peer] = microseconds(work.enqueue)
+            if len(line["peers"]) == len(peers):
+                yield shown(line)
     if waiting:
         times = torchvision_times([call for *_, call in waiting], torch_python)
         for (line, peer, _), time in zip(waiting, times, strict=True):

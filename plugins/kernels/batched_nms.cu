@@ -6,6 +6,9 @@
 namespace detectd {
 namespace {
 
+// One step of the block opens this many rows of 80 scores, and they usually fill the list.
+constexpr int kFirstRows = 256;
+
 // The most classes whose counts for class_top_k stay in shared memory.
 constexpr int kNearClasses = 256;
 
@@ -118,7 +121,8 @@ __global__ void __launch_bounds__(kRun)
     const int limit = max(0, min(problem.settings[image][0], slots));
     const bool agnostic = problem.settings[image][1];
     const float iou = problem.thresholds[image][1];
-    RowRanking ranking(ranking_memory, scores, scratch.heads + image * problem.box_count);
+    RowRanking ranking(ranking_memory, scores, scratch.heads + image * problem.box_count,
+                       kFirstRows);
     Suppression suppression(suppression_memory, scratch.survivors.list(image, slots), limit,
                             {iou < 0 ? 0 : iou, float(options.inclusive)});
 

@@ -21,10 +21,22 @@ inline Grid tile_grid(int cell_tiles, int batch, int classes) {
 // Whether this is the one thread that does its cell's other work, in a tile of `cells`.
 __device__ inline bool leads_cell(int cells) { return threadIdx.x < cells && blockIdx.z == 0; }
 
+// A thread's classes of its own cell. Those from `count` on are repeats, and are not stored.
+struct CellValues {
+    static constexpr int kMost = kTileClasses / kTileSharers;
+    float items[kMost];
+    int count;
+
+    template <class Function>
+    __device__ void map(Function function) {
+#pragma unroll
+        for (float& item : items) item = function(item);
+    }
+};
+
 // `box_planes` and `planes` are at the first of a box's four channels and at the first class, for
-// the tile's first cell, and `rows` at that cell's row. `score` maps a value of the thread's own
-// cell to its score. The whole block calls this, and gets each cell's box channels, read along the
-// way.
+// the tile's first cell, and `rows` at that cell's row. `score` turns CellValues into scores, in
+// place. The whole block calls this, and gets each cell's box channels, read along the way.
 template <class P, class Score, class T = typename P::Item>
 __device__ float4 planes_to_rows(const T* __restrict__ box_planes, const T* __restrict__ planes,
                                  int plane_size, int cells, int classes, P* __restrict__ rows,
@@ -40,20 +52,24 @@ __device__ float4 planes_to_rows(const T* __restrict__ box_planes, const T* __re
     // Past an edge a thread repeats the last cell or pack: with no branch, its loads all overlap.
     planes += min(cell, cells - 1);
     const T box_channel = box_planes[min(sharer, 3) * plane_size + min(cell, cells - 1)];
-    T loaded[kOwn][P::kSize];
+    CellValues values;
+    values.count = (count - sharer * kOwn) * P::kSize;
 #pragma unroll
     for (int step = 0; step < kOwn; ++step) {
         const int label = (first + min(sharer * kOwn + step, count - 1)) * P::kSize;
 #pragma unroll
         for (int item = 0; item < P::kSize; ++item) {
-            loaded[step][item] = planes[(label + item) * plane_size];
+            values.items[step * P::kSize + item] = planes[(label + item) * plane_size];
         }
     }
+    score(values);
 #pragma unroll
     for (int step = 0; step < kOwn; ++step) {
         P scores;
 #pragma unroll
-        for (int item = 0; item < P::kSize; ++item) scores.items[item] = score(loaded[step][item]);
+        for (int item = 0; item < P::kSize; ++item) {
+            scores.items[item] = values.items[step * P::kSize + item];
+        }
         tile[cell][sharer * kOwn + step] = scores;
     }
     box[sharer][cell] = box_channel;

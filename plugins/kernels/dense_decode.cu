@@ -82,7 +82,9 @@ __global__ void __launch_bounds__(kTileThreads)
     const float4 raw = planes_to_rows(
         head.box.of(image, first), head.logits(image, first), head.box_count, count, head.classes,
         scores + (image * head.box_count + first) * (head.classes / P::kSize),
-        [&](float value) { return activate<kSigmoid>(value) * weight; });
+        [&](CellValues& values) {
+            values.map([&](float value) { return activate<kSigmoid>(value) * weight; });
+        });
     if (leads_cell(count)) head.write_box(image, first + threadIdx.x, raw);
 }
 

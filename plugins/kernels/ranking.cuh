@@ -60,10 +60,10 @@ __device__ inline int inclusive_sum(RankingMemory& memory, int value) {
     return value + warp_reduce(lane < warp ? memory.sums[lane] : 0, Sum());
 }
 
-// Returns a cut with between half a run and a run above it. Each histogram spans only the keys'
-// actual range, from `low` to `high`, so the first nearly always finds one.
+// Returns a cut with at most `most` keys above it, and at least half as many. Each histogram spans
+// only the keys' actual range, from `low` to `high`, so the first nearly always finds one.
 template <class Source>
-__device__ Key find_cut(RankingMemory& memory, const Source& source, Key low, Key high) {
+__device__ Key find_cut(RankingMemory& memory, const Source& source, Key low, Key high, int most) {
     for (int above = 0;;) {
         const int shift = max(0, 54 - __clzll(high - low));
         memory.bins[threadIdx.x] = 0;
@@ -74,25 +74,26 @@ __device__ Key find_cut(RankingMemory& memory, const Source& source, Key low, Ke
         __syncthreads();
         const int own = memory.bins[threadIdx.x];
         const int before = above + inclusive_sum(memory, own) - own;
-        if (before <= kRun && before + own > kRun) {
+        if (before <= most && before + own > most) {
             memory.full_bin = threadIdx.x;
             memory.above_full_bin = before;
         }
         __syncthreads();
         above = memory.above_full_bin;
         high -= Key(memory.full_bin) << shift;
-        if (above >= kRun / 2) return high + 1;
+        if (2 * above >= most) return high + 1;
         low = high - min(high - low, (1ull << shift) - 1);
     }
 }
 
 }  // namespace detail
 
-// Takes the best keys from `cut` to under `below`, unsorted: all if they fit in a run, else at
-// least half a run. `source(visit)` calls `visit(key)` once for each key, on any thread, and may be
-// called several times.
+// Takes the best keys from `cut` to under `below`, unsorted: all if there are at most `most`, else
+// at least half that many. `source(visit)` calls `visit(key)` once for each key, on any thread, and
+// may be called several times.
 template <class Source>
-__device__ Run gather(RankingMemory& memory, const Source& source, Key cut, Key below) {
+__device__ Run gather(RankingMemory& memory, const Source& source, Key cut, Key below,
+                      int most = kRun) {
     for (;;) {
         __syncthreads();
         if (threadIdx.x == 0) memory.count = 0;
@@ -103,11 +104,11 @@ __device__ Run gather(RankingMemory& memory, const Source& source, Key cut, Key 
             high = max(high, key);
             low = min(low, key);
             const int slot = atomicAdd(&memory.count, 1);
-            if (slot < kRun) memory.keys[slot] = key;
+            if (slot < most) memory.keys[slot] = key;
         });
         __syncthreads();
         const int count = memory.count, lane = threadIdx.x % 32;
-        if (count <= kRun) return {threadIdx.x < count ? memory.keys[threadIdx.x] : 0, count, cut};
+        if (count <= most) return {threadIdx.x < count ? memory.keys[threadIdx.x] : 0, count, cut};
         high = warp_reduce(high, Max());
         low = ~warp_reduce(~low, Max());
         if (lane == 0) {
@@ -117,7 +118,7 @@ __device__ Run gather(RankingMemory& memory, const Source& source, Key cut, Key 
         __syncthreads();
         high = warp_reduce(memory.highest[lane], Max());
         low = ~warp_reduce(~memory.lowest[lane], Max());
-        cut = detail::find_cut(memory, source, low, high);
+        cut = detail::find_cut(memory, source, low, high, most);
     }
 }
 

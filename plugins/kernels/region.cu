@@ -21,31 +21,39 @@ __device__ float over_sharers(float value, Combine combine) {
     return value;
 }
 
+// Times `weight`. Classes that other blocks hold are read again for the largest and the sum.
+template <class T>
+__device__ void softmax(CellValues& values, const AnchorCell<T>& cell, int classes, float weight) {
+    const auto for_each_elsewhere = [&](auto use) {
+        if (gridDim.z == 1) return;
+        for (int label = threadIdx.x / kTileCells; label < classes; label += kTileSharers) {
+            if (label / kTileClasses != blockIdx.z) use(cell[5 + label]);
+        }
+    };
+    float largest = -INFINITY, sum = 0;
+#pragma unroll
+    for (float logit : values.items) largest = fmaxf(largest, logit);
+    for_each_elsewhere([&](float logit) { largest = fmaxf(largest, logit); });
+    largest = over_sharers(largest, Max());
+    values.map([&](float logit) { return __expf(logit - largest); });
+#pragma unroll
+    for (int item = 0; item < CellValues::kMost; ++item) {
+        if (item < values.count) sum += values.items[item];
+    }
+    for_each_elsewhere([&](float logit) { sum += __expf(logit - largest); });
+    const float scale = __fdividef(weight, over_sharers(sum, Sum()));
+    values.map([&](float value) { return value * scale; });
+}
+
 // With a tree, this leaves `objectness`, and the logits in `scores`, for walk_tree.
 template <class P, bool kTree>
 __global__ void __launch_bounds__(kTileThreads)
     decode(const __grid_constant__ Anchors anchors, float4* boxes, P* scores, float* objectness) {
     const AnchorCell<typename P::Item> cell(anchors);
     const float weight = sigmoid(cell[4]);
-    float4 raw;
-    if constexpr (kTree) {
-        raw = cell.write_scores(scores, anchors.classes, [](float logit) { return logit; });
-    } else {
-        const int sharer = threadIdx.x / kTileCells;
-        float largest = -INFINITY, sum = 0;
-#pragma unroll 8
-        for (int label = sharer; label < anchors.classes; label += kTileSharers) {
-            largest = fmaxf(largest, cell[5 + label]);
-        }
-        largest = over_sharers(largest, Max());
-#pragma unroll 8
-        for (int label = sharer; label < anchors.classes; label += kTileSharers) {
-            sum += __expf(cell[5 + label] - largest);
-        }
-        const float scale = weight / over_sharers(sum, Sum());
-        raw = cell.write_scores(scores, anchors.classes,
-                                [&](float logit) { return __expf(logit - largest) * scale; });
-    }
+    const float4 raw = cell.write_scores(scores, anchors.classes, [&](CellValues& values) {
+        if (!kTree) softmax(values, cell, anchors.classes, weight);
+    });
     if (!cell.writes_box()) return;
     cell.write_box(boxes, sigmoid(raw.x), sigmoid(raw.y), expf(raw.z), expf(raw.w));
     if (kTree) objectness[cell.first_box + cell.own] = weight;

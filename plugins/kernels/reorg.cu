@@ -18,26 +18,30 @@ __global__ void reorg_any(const T* __restrict__ input, T* __restrict__ output, i
     output[blockIdx.y * size + index] = input[blockIdx.y * size + from];
 }
 
-// At YOLOv2's stride, four neighbours in the input are a pair in each of two planes.
+// At YOLOv2's stride, four neighbours in each of two input rows are a pair in each of four planes.
 template <class T>
 __global__ void reorg_by_two(const Pack<T, 4>* __restrict__ input, Pack<T, 2>* __restrict__ output,
-                             int fours, int pairs_across) {
-    input += blockIdx.y * fours;
-    output += blockIdx.y * fours * 2;
+                             int plane_pairs, int pairs_across) {
+    input += blockIdx.y * plane_pairs * 2;
+    output += blockIdx.y * plane_pairs * 4;
     const unsigned first = blockIdx.x * kThreads * kItems + threadIdx.x;
-    Pack<T, 4> loaded[kItems];
+    Pack<T, 4> loaded[kItems][2];
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
-        if (first + item * kThreads < fours) loaded[item] = input[first + item * kThreads];
+        const unsigned index = min(first + item * kThreads, plane_pairs - 1u);
+        const unsigned from = index + index / pairs_across * pairs_across;
+        loaded[item][0] = input[from];
+        loaded[item][1] = input[from + pairs_across];
     }
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
-        const unsigned index = first + item * kThreads, row = index / pairs_across;
-        if (index >= fours) return;
-        const unsigned to = row % 2 * fours + row / 2 * pairs_across + index % pairs_across;
-        const T* four = loaded[item].items;
-        output[to] = {{four[0], four[2]}};
-        output[to + fours / 2] = {{four[1], four[3]}};
+        const unsigned index = min(first + item * kThreads, plane_pairs - 1u);
+#pragma unroll
+        for (int plane = 0; plane < 4; ++plane) {
+            const T* four = loaded[item][plane / 2].items;
+            const Pack<T, 2> pair = {{four[plane % 2], four[plane % 2 + 2]}};
+            if (index == first + item * kThreads) output[plane * plane_pairs + index] = pair;
+        }
     }
 }
 
@@ -57,8 +61,8 @@ void run(const Call& call) {
         using T = decltype(item);
         if (stride == 2) {
             launch(reorg_by_two<T>,
-                   {dim3(ceil_div(size / 4, kThreads * kItems), in.dim(0)), kThreads}, call.stream,
-                   in.as<Pack<T, 4>>(), out.as<Pack<T, 2>>(), size / 4, in.dim(3) / 2);
+                   {dim3(ceil_div(size / 8, kThreads * kItems), in.dim(0)), kThreads}, call.stream,
+                   in.as<Pack<T, 4>>(), out.as<Pack<T, 2>>(), size / 8, in.dim(3) / 2);
         } else {
             launch(reorg_any<T>, {dim3(ceil_div(size, kThreads), in.dim(0)), kThreads}, call.stream,
                    in.as<T>(), out.as<T>(), size, in.dim(3), stride);

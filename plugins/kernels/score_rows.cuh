@@ -6,10 +6,11 @@
 #pragma once
 
 #include "kernels/ranking.cuh"
+#include "kernels/row_part.cuh"
 
 namespace detectd {
 
-// A head's spare bit is set if its row has more candidates.
+// A head's spare bit is clear only if its row has no other candidate.
 constexpr Key kHasMore = 1;
 
 // One image's scores, in packs P. The last row may be short.
@@ -23,70 +24,69 @@ struct ScoreRows {
     int columns;
     Rule rule;
 
-    static constexpr int kInFlight = 5;
-
     __host__ __device__ static int lanes_for(int columns) {
         int lanes = 1;
-        while (lanes < 32 && lanes * kInFlight * P::kSize < columns) lanes *= 2;
+        while (lanes < 32 && lanes * Part::kPacks * P::kSize < columns) lanes *= 2;
         return lanes;
     }
     __device__ int rows() const { return (unsigned(size) + columns - 1) / columns; }
-    __device__ int packs_across() const { return columns / P::kSize; }
 
-    // A bit for each score of the pack that is over the floor.
-    __device__ unsigned over_floor(const P& pack) const {
-        unsigned bits = 0;
-#pragma unroll
-        for (int item = 0; item < P::kSize; ++item) {
-            if (float(pack.items[item]) > rule.floor) bits |= 1 << item;
-        }
-        return bits;
-    }
-
-    // Visits the candidates among `bits`, which mark packs `step` apart from a row's `first`. They
-    // are few, and reading them again from the cache keeps this code out of the unrolled loops.
-    template <class Bits, class Visit>
-    __device__ void visit(Bits bits, int row, int first, int step, Visit visit) const {
-        for (; bits; bits &= bits - 1) {
-            const unsigned bit = __ffsll(bits) - 1;
-            const int column = (first + bit / P::kSize * step) * P::kSize + bit % P::kSize;
-            const int index = row * columns + column;
-            const float score = reinterpret_cast<const typename P::Item*>(packs)[index];
-            if (rule.considers(column)) visit(make_key(score, index));
-        }
+    // Calls `visit(key)` for a row's candidates that score over `floor`. `lanes` lanes share the
+    // row.
+    template <class Visit>
+    __device__ void for_each_key(int row, int lanes, float floor, Visit visit) const {
+        for_each_part(row, lanes, floor, [&](const Part& part) { visit_part(part, visit); });
     }
 
     // The head among a row's keys under `below`, found by `lanes` lanes. The whole warp calls this,
     // with a negative row where it has none.
     __device__ Key head(int row, int lanes, Key below) const {
-        const int start = row * packs_across();
-        const int count = row < 0 ? 0 : min(packs_across(), size / P::kSize - start);
-        const P* own = packs + start;
         Key best = 0;
         int found = 0;
-        for (int first = threadIdx.x & (lanes - 1); first < count; first += kInFlight * lanes) {
-            P loaded[kInFlight] = {};
-#pragma unroll
-            for (int item = 0; item < kInFlight; ++item) {
-                if (first + item * lanes < count) loaded[item] = own[first + item * lanes];
-            }
-            std::conditional_t<(kInFlight * P::kSize > 32), uint64_t, uint32_t> bits = 0;
-#pragma unroll
-            for (int item = 0; item < kInFlight; ++item) {
-                if (first + item * lanes >= count) continue;
-                bits |= decltype(bits)(over_floor(loaded[item])) << item * P::kSize;
-            }
-            visit(bits, row, first, lanes, [&](Key key) {
-                if (key >= below) return;
+        for_each_part(row, lanes, rule.floor, [&](const Part& part) {
+            const auto count = [&](Key key, int weight) {
+                if (key >= below) return false;
                 best = max(best, key);
-                ++found;
-            });
-        }
+                found += weight;
+                return true;
+            };
+            // Of many, the highest alone will do unless it is passed over. The others may not all
+            // be candidates, but a row opened for nothing does no harm.
+            if (__popcll(part.marks) > 2) {
+                const auto [score, column] = part.highest();
+                if (rule.considers(column) && count(make_key(score, row * columns + column), 2))
+                    return;
+            }
+            visit_part(part, [&](Key key) { count(key, 1); });
+        });
         if (!__any_sync(kWholeWarp, found)) return 0;
         best = warp_reduce(best, Max(), lanes);
         found = warp_reduce(found, Sum(), lanes);
         if (!found || !(rule.every || rule.admits(index_of(best) - row * columns))) return 0;
         return rule.every && found > 1 ? best : best & ~kHasMore;
+    }
+
+private:
+    using Part = RowPart<P>;
+
+    template <class Use>
+    __device__ void for_each_part(int row, int lanes, float floor, Use use) const {
+        const int across = columns / P::kSize, start = row * across;
+        const int count = row < 0 ? 0 : min(across, size / P::kSize - start);
+        for (int first = threadIdx.x & (lanes - 1); first < count; first += Part::kPacks * lanes) {
+            const Part part(packs + start, row, first, lanes, count, floor);
+            if (part.marks) use(part);
+        }
+    }
+
+    // Marks are few, and reading their scores again from the cache keeps this loop rolled up.
+    template <class Visit>
+    __device__ void visit_part(const Part& part, Visit visit) const {
+        for (auto marks = part.marks; marks; marks &= marks - 1) {
+            const int column = part.column(__ffsll(marks) - 1), index = part.row * columns + column;
+            const float score = reinterpret_cast<const typename P::Item*>(packs)[index];
+            if (rule.considers(column)) visit(make_key(score, index));
+        }
     }
 };
 
@@ -122,8 +122,11 @@ struct RowRankingMemory {
 template <class P, class Rule>
 class RowRanking {
 public:
-    __device__ RowRanking(RowRankingMemory& memory, const ScoreRows<P, Rule>& scores, Key* heads)
-        : memory_(memory), scores_(scores), heads_(heads) {}
+    // The first run comes from at most `rows` rows. Opening rows is the costly step, so a caller
+    // that expects to stop early asks for few.
+    __device__ RowRanking(RowRankingMemory& memory, const ScoreRows<P, Rule>& scores, Key* heads,
+                          int rows = kRun)
+        : memory_(memory), scores_(scores), heads_(heads), rows_(rows) {}
 
     __device__ bool done() const { return below_ == kLowest; }
 
@@ -135,7 +138,8 @@ public:
                 scores_.rows(), [&](int row) { return heads_[row]; },
                 [&](Key head, int) { visit(head); });
         };
-        Run run = gather(memory_.ranking, heads, kLowest, below_);
+        Run run = gather(memory_.ranking, heads, kLowest, below_, rows_);
+        const int taken = run.count;
         const bool has_more = run.key & kHasMore;
         if (has_more) {
             memory_.opened[atomicAdd(&memory_.opened_count, 1)] =
@@ -144,26 +148,25 @@ public:
         opened_ = __syncthreads_count(has_more);
         if (opened_) run = open_rows(has_more ? 0 : run.key, run.cut);
         below_ = run.cut;
+        // At this run's yield of candidates for each row, the next should just fit.
+        rows_ = opened_ ? min(max(taken * (kRun * 3 / 4) / max(run.count, 1), kFewestRows), kRun)
+                        : kRun;
         return sorted(memory_.ranking, run);
     }
 
 private:
+    static constexpr int kFewestRows = 128;
+
     // Gathers again, from the opened rows and the heads that were alone in theirs.
     __device__ Run open_rows(Key lone_head, Key cut) {
-        const int across = scores_.packs_across(), last = scores_.size / P::kSize - 1;
-        const auto place = [&](int item) {
-            return unsigned(memory_.opened[item / across] * across) + item % across;
-        };
+        // Two steps under the cut's score, since one step under 0 is -0, which is no lower.
+        const float floor = fmaxf(scores_.rule.floor, score_of(cut - (2ull << 32)));
+        const int lanes = scores_.lanes_for(scores_.columns), shift = __ffs(lanes) - 1;
         const auto source = [&](auto visit) {
             visit(lone_head);
-            for_each_loaded<2>(
-                opened_ * across,
-                [&](int item) { return scores_.packs[min(place(item), unsigned(last))]; },
-                [&](const P& pack, int item) {
-                    if (place(item) > last) return;
-                    const int row = memory_.opened[item / across];
-                    scores_.visit(scores_.over_floor(pack), row, item % across, 0, visit);
-                });
+            for (int item = threadIdx.x >> shift; item < opened_; item += kRun >> shift) {
+                scores_.for_each_key(memory_.opened[item], lanes, floor, visit);
+            }
         };
         return gather(memory_.ranking, source, cut, below_);
     }
@@ -183,6 +186,7 @@ private:
     const ScoreRows<P, Rule> scores_;
     Key* const heads_;
     Key below_ = kAboveAll;
+    int rows_;
     int opened_ = 0;
 };
 

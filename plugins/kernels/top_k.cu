@@ -58,7 +58,8 @@ template <class P>
 __global__ void __launch_bounds__(kRun) top_of_image(Problem problem, Key* heads, Lists lists) {
     __shared__ RowRankingMemory memory;
     const auto scores = problem.rows<P>(blockIdx.x);
-    RowRanking ranking(memory, scores, heads + blockIdx.x * scores.rows());
+    RowRanking ranking(memory, scores, heads + blockIdx.x * scores.rows(),
+                       min(2 * min(lists.k, kRun), kRun));
     lists.fill([&](Key) { return ranking.next(); });
 }
 

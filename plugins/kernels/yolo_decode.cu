@@ -9,8 +9,9 @@ __global__ void __launch_bounds__(kTileThreads)
     const AnchorCell<typename P::Item> cell(anchors);
     const auto activate = [](float value) { return kNewCoords ? value : sigmoid(value); };
     const float objectness = activate(cell[4]);
-    const float4 raw = cell.write_scores(scores, anchors.classes,
-                                         [&](float value) { return activate(value) * objectness; });
+    const float4 raw = cell.write_scores(scores, anchors.classes, [&](CellValues& values) {
+        values.map([&](float value) { return activate(value) * objectness; });
+    });
     if (!cell.writes_box()) return;
     const auto offset = [&](float t) {
         return (activate(t) - 0.5f) * cell.anchor.scale_x_y + 0.5f;

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 
@@ -62,3 +63,7 @@ class Example:
             np.testing.assert_allclose(
                 got.astype(np.float32), wanted.astype(np.float32), rtol, atol, err_msg=where
             )
+
+
+def cases_of(operator):
+    return import_module(f"tests.operators.test_{twin(operator).__name__}").TestKernel.cases

@@ -69,7 +69,7 @@ class Checks:
 
     @pytest.mark.gpu
     def test_writes_every_output(self, example, work):
-        """Quick and without the twin, so it is also what compute-sanitizer runs."""
+        """Quick and without the twin, so it is also what compute-sanitizer's memcheck runs."""
         three = work(example.inputs(3))
         assert _bytes(three.run(poison=0x7B)) == _bytes(three.run(poison=0xFF))
 

@@ -44,8 +44,6 @@ class Engine:
         config.builder_optimization_level = 0
         if trt.MAJOR < 10:
             config.set_tactic_sources(0)
-            # Several contexts then share the one profile, as they do in later versions.
-            config.set_preview_feature(tensorrt.PreviewFeature.PROFILE_SHARING_0806, True)
             if any(tensor.dtype == tensorrt.float16 for tensor in inputs):
                 config.set_flag(tensorrt.BuilderFlag.FP16)
         if dynamic := [tensor for tensor in inputs if tensor.shape[0] == -1]:
@@ -57,27 +55,39 @@ class Engine:
         plan = _require(builder().build_serialized_network(network, config))
         self._runtime = tensorrt.Runtime(trt.logger())
         self.loaded = _require(self._runtime.deserialize_cuda_engine(bytes(plan)))
+        self.context = _require(self.loaded.create_execution_context())
+        self.bound = None
 
 
 class EngineWork(Work):
+    """An engine's works take turns with its one context; a captured graph lasts for one turn."""
+
     def __init__(self, engine, inputs):
         self._engine = engine
-        self._context = context = _require(engine.loaded.create_execution_context())
-        for name, array in zip(engine.inputs, inputs, strict=True):
-            assert array.dtype == self._type_of(name), name
-            if engine.loaded.get_tensor_shape(name)[0] == -1:
-                _require(context.set_input_shape(name, array.shape))
+        self._shapes = dict(zip(engine.inputs, (array.shape for array in inputs), strict=True))
+        assert [array.dtype for array in inputs] == list(map(self._type_of, engine.inputs))
+        self._set_shapes()
         layouts = [
-            Layout(tuple(context.get_tensor_shape(name)), self._type_of(name))
+            Layout(tuple(engine.context.get_tensor_shape(name)), self._type_of(name))
             for name in engine.outputs
         ]
         super().__init__(inputs, layouts)
-        names, buffers = engine.inputs + engine.outputs, self.inputs + self.outputs
-        for name, buffer in zip(names, buffers, strict=True):
-            context.set_tensor_address(name, buffer.address)
 
     def enqueue(self):
-        _require(self._context.execute_async_v3(stream().handle))
+        engine = self._engine
+        if engine.bound is not self._shapes:
+            self._set_shapes()
+            names, buffers = engine.inputs + engine.outputs, self.inputs + self.outputs
+            for name, buffer in zip(names, buffers, strict=True):
+                engine.context.set_tensor_address(name, buffer.address)
+            engine.bound = self._shapes
+        _require(engine.context.execute_async_v3(stream().handle))
+
+    def _set_shapes(self):
+        self._engine.bound = None
+        for name, shape in self._shapes.items():
+            if self._engine.loaded.get_tensor_shape(name)[0] == -1:
+                _require(self._engine.context.set_input_shape(name, shape))
 
     def _type_of(self, name):
         return np.dtype(TYPES[self._engine.loaded.get_tensor_dtype(name)])

@@ -41,6 +41,7 @@ class TestKernel(Checks):
     cases = (
         case("coco", 80, (7, 10)),
         case("voc", 20, (3, 2)),
+        case("many-classes", 170, (1, 3)),
         case("one-class", 1, (2, 2)),
         case("tree", 50, (2, 3), tree(50)),
         case("tree-one-class-a-box", 600, (2, 1), tree(600), tree_threshold=0.5),
@@ -90,7 +91,7 @@ def test_yolo9000s_tree_agrees_with_torch(shared):
 @pytest.mark.gpu
 def test_a_tree_agrees_with_nvidia(engines):
     """Region_TRT stops at each class's probability given its parent."""
-    example = TestKernel.cases[3]
+    example = case("", 50, (2, 3), tree(50))
     head, parents = example.make(np.random.default_rng(0), 3)
     sizes = [len(list(run)) for _, run in groupby(parents)]
     # Its tree is a C structure, which only its serialised form can carry from Python.

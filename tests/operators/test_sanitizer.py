@@ -4,13 +4,19 @@ from pathlib import Path
 
 import pytest
 
+RUNS = {
+    "memcheck": (["pytest", "-q", "tests/operators", "-k", "writes_every_output"], " passed"),
+    "racecheck": (["tests.operators.one_image"], "DetectdYoloDecode"),
+}
+
 
 @pytest.mark.gpu
 @pytest.mark.slow
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("tool", RUNS)
 def test_compute_sanitizer_finds_nothing(library, tool):
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    tests = ["-m", "pytest", "-q", Path(__file__).parent, "-k", "writes_every_output"]
-    done = subprocess.run([*sanitizer, sys.executable, *tests], capture_output=True, text=True)
+    module, sign_of_work = RUNS[tool]
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, "-m"]
+    root = Path(__file__).parents[2]
+    done = subprocess.run([*command, *module], cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
-    assert " passed" in done.stdout
+    assert sign_of_work in done.stdout

@@ -3,15 +3,13 @@
 import json
 import os
 import subprocess
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from detectd_runtime.kernels import Library
-from detectd_runtime.operators import twin
-from tests.operators.cases import Example
+from tests.operators.cases import Example, cases_of
 from tests.operators.checks import PRECISIONS
 from tests.operators.graphs import Node, model_of, node_of
 
@@ -56,10 +54,6 @@ def build(rtx_library, tmp_path):
         return json.loads(subprocess.check_output(command))
 
     return build
-
-
-def cases_of(name):
-    return import_module(f"tests.operators.test_{twin(name).__name__}").TestKernel.cases
 
 
 def test_rtx_builds_a_plan_of_every_operator(build, rtx_library):

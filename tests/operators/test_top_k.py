@@ -23,6 +23,7 @@ class TestKernel(Checks):
         case("image", (300, 80), 10**6, k=300),
         case("image-long-list", (1001, 7), 3, k=4000),
         case("image-many-rows", (70001, 1), 50, k=1500),
+        case("image-best", (40, 80), 2, k=1),
         case("class", (1500, 2), 1, k=1200, per_class=1),
         case("class-short", (5, 3), 100, k=8, per_class=1),
     )
