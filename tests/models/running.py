@@ -1,13 +1,8 @@
 """Runs an imported graph in this process, the way the CPU runner does."""
 
-import contextlib
-import io
-
 import cv2
 import numpy as np
 import onnx
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from detectd_runtime import geometry
 from detectd_runtime.interpreter import Interpreter
@@ -47,36 +42,3 @@ def tensors(model, names, inputs):
 
 def node(model, *op_types):
     return next(each for each in model.graph.node if each.op_type in op_types)
-
-
-def average_precision(shared, model, manifest, count=None, iou=0.65):
-    """Return pycocotools' box AP, in percent, on the first `count` images."""
-    interpreter, results = Interpreter(model, threads=1), []
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO(shared / "coco/instances.json")
-        categories, ids = sorted(truth.cats), sorted(truth.imgs)[:count]
-        for image_id in ids:
-            image = read(shared / "coco/images" / truth.imgs[image_id]["file_name"])
-            inputs = feeds(manifest, [image], 0.001, iou)
-            found = {name: value[0] for name, value in interpreter.run(inputs).items()}
-            whole = geometry.Rect(0, 0, image.shape[1], image.shape[0])
-            kept = found["boxes"][: found["count"][0]]
-            boxes = geometry.to_image(kept, whole, geometry.Rect(*inputs["placement"][0]))
-            boxes[:, 2:] -= boxes[:, :2]
-            results += [
-                {
-                    "image_id": image_id,
-                    "category_id": categories[label],
-                    "bbox": box,
-                    "score": score,
-                }
-                for box, score, label in zip(
-                    boxes.tolist(), found["scores"].tolist(), found["classes"], strict=False
-                )
-            ]
-        evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-        evaluation.params.imgIds = ids
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return 100 * evaluation.stats[0]

@@ -13,9 +13,14 @@ from tests.models import running, seeded
 from tests.serving import DETECTD, serve
 
 slow = pytest.mark.slow
-# By OpenCV and pycocotools. YOLO-LITE's is from OpenCV's raw head, since its [region] layer first
-# runs an NMS of its own, at IoU 0.4, and so gives 3.1.
-REFERENCE_AP = {"yolov4-tiny": 25.1, "yolo-fastest-1.1": 12.0, "yolo-lite": 3.5}
+# By OpenCV and pycocotools. OpenCV's [region] layer runs an NMS of its own, at IoU 0.4, so
+# YOLO-LITE has two figures: through that layer, and from its raw head.
+REFERENCE_AP = {
+    ("yolov4-tiny", "0.65"): 25.1,
+    ("yolo-fastest-1.1", "0.65"): 12.0,
+    ("yolo-lite", "0.4"): 3.1,
+    ("yolo-lite", "0.65"): 3.5,
+}
 
 
 def opencv(path, pixels, scratch):
@@ -114,17 +119,12 @@ def test_yolo9000_gives_each_box_one_class_of_its_tree(shared, tmp_path):
     np.testing.assert_allclose(scores.max(2), objectness, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=slow) for name in REFERENCE_AP])
-def test_reference_ap_through_the_server(shared, name):
+@slow
+@pytest.mark.parametrize(("name", "iou"), REFERENCE_AP)
+def test_reference_ap_through_the_server(shared, name, iou):
     with serve(shared / "models" / name) as server:
         data = [shared / "coco/instances.json", shared / "coco/images"]
-        report = subprocess.check_output([*DETECTD, "eval", *data, "--url", server.url, "--json"])
-    print(name, ap := json.loads(report)["box"]["ap"])
-    assert ap == pytest.approx(REFERENCE_AP[name], abs=0.3)
-
-
-@slow
-def test_yolo_lite_has_the_ap_of_opencvs_region_layer_at_its_iou(shared):
-    model, manifest, _ = sources.load(str(shared / "models/yolo-lite"), ImportOptions())
-    print(ap := running.average_precision(shared, model, manifest, iou=0.4))
-    assert ap == pytest.approx(3.1, abs=0.1)
+        options = ["--url", server.url, "--iou", iou, "--json"]
+        report = subprocess.check_output([*DETECTD, "eval", *data, *options])
+    print(name, iou, ap := json.loads(report)["box"]["ap"])
+    assert ap == pytest.approx(REFERENCE_AP[name, iou], abs=0.3)

@@ -38,6 +38,11 @@ HEADINGS = ("AP", "AP50", "AP75", "small", "medium", "large")
     help="Write the detections here, as COCO results.",
 )
 @click.option("--tile", type=POSITIVE, help="Also look at tiles of this side, in pixels.")
+@click.option(
+    "--iou",
+    type=click.FloatRange(0, 1),
+    help="For NMS.  [default: 0.65, or 1 for a model made to run without it]",
+)
 def command(
     annotations: Path,
     images: Path,
@@ -51,6 +56,7 @@ def command(
     per_class: bool,
     results: Path | None,
     tile: int | None,
+    iou: float | None,
 ) -> None:
     """Measure a served model's COCO average precision.
 
@@ -69,7 +75,7 @@ def command(
             if results:
                 results.parent.mkdir(parents=True, exist_ok=True)
 
-            options = _recipe(served, masks, tile)
+            options = _recipe(served, masks, tile, iou)
             stream = client.detect_stream(paths, served.name, concurrency=concurrency, **options)
             found = []
             with closing(stream), tqdm(stream, total=len(paths), disable=None, leave=False) as bar:
@@ -90,11 +96,12 @@ def command(
     click.echo(json.dumps(report) if as_json else _table(report, per_class))
 
 
-def _recipe(model: Model, masks: bool, tile: int | None) -> Options:
+def _recipe(model: Model, masks: bool, tile: int | None, iou: float | None) -> Options:
     """The options of published COCO figures. A model made to run without NMS is given none."""
+    usual = 1 if model.defaults.iou == 1 else 0.65
     return Options(
         confidence=0.001,
-        iou=1 if model.defaults.iou == 1 else 0.65,
+        iou=usual if iou is None else iou,
         max_detections=min(100, model.defaults.max_detections),
         agnostic=False,
         multi_label=True,
