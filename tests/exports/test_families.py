@@ -135,6 +135,19 @@ def test_query_heads_need_their_family(tmp_path):
     assert_agrees(imported, model, lambda rgb: (rgb / 255 - IMAGENET[0]) / IMAGENET[1])
 
 
+def test_sizes_that_exceed_their_centres_are_not_taken_for_corners(tmp_path):
+    queries = d.Queries(softmax=False)
+    queries.boxes.bias.data[2:] = 5
+    assert_agrees(load(d.export(queries, tmp_path / "q.onnx"), family="rt-detr"), queries)
+
+    class Large(d.Dense):
+        def rows(self, image):
+            rows = super().rows(image)
+            return torch.cat([rows[..., :2], rows[..., 2:4] + 100, rows[..., 4:]], -1)
+
+    assert_agrees(load(d.export(Large(d.v8), tmp_path / "d.onnx")), Large(d.v8))
+
+
 def test_the_hubs_layout_gives_family_labels_and_preprocessing(tmp_path):
     model = d.Queries(softmax=True)
     (tmp_path / "onnx").mkdir()

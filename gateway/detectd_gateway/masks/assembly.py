@@ -7,7 +7,7 @@ for. The work is the box's width in the image times its height in the source.
 
 from collections.abc import Sequence
 from math import ceil
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -114,7 +114,7 @@ def _columns(plane: Plane) -> Plane:
     return finite
 
 
-def _sample(columns: Plane, x: _Axis) -> Plane:
+def _sample(columns: NDArray[Any], x: _Axis) -> Plane:
     """Interpolate the source's columns at the image's, and return the rows that they make."""
     at = np.maximum(np.arange(x.first, x.stop) * x.step + x.shift, 0)
     left = at.astype(np.intp)

@@ -50,4 +50,4 @@ def distinct(edges: NDArray[np.int64]) -> NDArray[np.int64]:
         return edges
     # Equal edges cancel in pairs, so one stays where there is an odd number of them.
     odd = (last - np.concatenate(((-1,), last[:-1]))) & 1
-    return edges[last.compress(odd)]
+    return edges.take(last.compress(odd))

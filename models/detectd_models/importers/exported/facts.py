@@ -64,10 +64,12 @@ def hub_facts(path: Path) -> Facts:
     labels = _in_order(config["id2label"]) if "id2label" in config else None
     size = processor.get("size", {})
     size = size if isinstance(size, dict) else {"shortest_edge": size}
-    sides = [size.get(key, size.get("shortest_edge")) for key in ("width", "height")]
+    width, height = (
+        int(size.get(k) or size.get("shortest_edge") or 0) for k in ("width", "height")
+    )
     return Facts(
         labels,
-        (sides[0], sides[1]) if all(sides) else None,
+        (width, height) if width and height else None,
         family,
         _normalisation(processor) if processor else None,
     )

@@ -49,6 +49,8 @@ def read_head(evidence: Evidence, family: str | None, priors: Priors | None) -> 
     decoding |= {"corners": int(corners), "normalized": int(unit == "fractions")}
     if outputs.scores:
         return _two_tables(evidence, outputs.scores.read(sample), unit, decoding, family, priors)
+    # One table holds centres as a rule, and sizes that exceed them if the input is small.
+    decoding["corners"] = int(corners and (evidence.facts.nms_free or _move_together(table)))
     masks = sample[outputs.prototypes].shape[1] if outputs.prototypes else 0
     return _one_table(evidence, table[:, 4 : table.shape[1] - masks], unit, decoding, family)
 
@@ -68,6 +70,12 @@ def _box_form(boxes: NDArray[Any], image: Input) -> tuple[Unit, bool]:
     return "offsets", False
 
 
+def _move_together(boxes: NDArray[Any]) -> bool:
+    """Whether the first and third numbers do: a box's sides would, a centre and a size not."""
+    first, third = (column - column.mean() for column in boxes[:, [0, 2]].T)
+    return bool((first * third).mean() > 0.5 * first.std() * third.std())
+
+
 def _one_table(
     evidence: Evidence, rest: NDArray[Any], unit: Unit, decoding: dict[str, Any], given: str | None
 ) -> Head:
@@ -84,6 +92,7 @@ def _one_table(
         decoding["strides"] = list(strides)
     elif unit == "fractions" and not anchors:
         family = settle(given, "rt-detr", "rt-detr")
+        decoding["corners"] = 0
     elif anchors > 1:
         family = settle(given, "yolov5", "yolov5")
     elif table.transposed or facts.ultralytics:
@@ -117,8 +126,11 @@ def _two_tables(
     elif unit == "pixels":
         family = settle(given, None, "yolov8", "yolov10", "yolox", "ssd")
     else:
-        queries = () if decoding["corners"] else ("detr", "rt-detr")
-        family = settle(given, evidence.facts.family, *queries, "ssd")
+        family = settle(given, evidence.facts.family, "detr", "rt-detr", "ssd")
+    if family in ("detr", "rt-detr") and (evidence.facts.ultralytics or not selection):
+        decoding["corners"] = (
+            0  # Idle queries may all give one large box, which passes for corners.
+        )
 
     softmax = family in ("detr", "ssd")
     decoding["activation"] = NONE if activated else SOFTMAX if softmax else SIGMOID
