@@ -21,8 +21,9 @@ def http(server):
 def detect(http):
     """Return the JSON for an image that must succeed."""
 
-    def post(image, model="yolo-fastest-1.1", **options):
-        reply = http.post(f"/v1/models/{model}/detect", content=image, params=options)
+    def post(image, model=None, **options):
+        path = f"/v1/models/{model}/detect" if model else "/v1/detect"
+        reply = http.post(path, content=image, params=options)
         assert reply.status_code == 200, reply.text
         return reply.json()
 
