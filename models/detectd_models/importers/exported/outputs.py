@@ -31,7 +31,7 @@ class Table(NamedTuple):
 
     def read(self, tensors: Tensors) -> NDArray[Any]:
         """Return the first image's [rows, columns]."""
-        values = tensors[self.name].reshape(-1, *self.stored)[0].astype(np.float32)
+        values: NDArray[Any] = tensors[self.name].reshape(-1, *self.stored)[0].astype(np.float32)
         return values.T if self.transposed else values
 
 
