@@ -123,3 +123,17 @@ def test_a_missing_plugin_is_named_as_a_cause(backend, planned, photo):
     print(reply.body)
     assert reply.status == 503
     assert "A plugin that the plan needs is missing" in reply.body["detail"]
+
+
+@pytest.mark.slow
+def test_callers_are_told_why_a_plan_did_not_load(tmp_path, photo):
+    (tmp_path / "m/1").mkdir(parents=True)
+    (tmp_path / "m/config.pbtxt").write_text('backend: "python"')
+    (tmp_path / "m/1/model.py").write_text('raise OSError("unable to load plan file")')
+    with (
+        stock.triton(tmp_path, "--exit-on-error=false") as address,
+        serving.serve("--triton", address) as server,
+    ):
+        reply = traffic.detect(server, photo, "/v1/models/m/detect")
+    assert reply.status == 503
+    assert all(cause in reply.body["detail"] for cause in BOTH)
