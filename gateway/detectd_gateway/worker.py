@@ -42,7 +42,7 @@ async def run(
     http = _create_http_server(service)
     async with rpc.serving(service, grpc_address, DRAIN_SECONDS):
         await http.startup([listener])
-        ticking = asyncio.create_task(http.main_loop())
+        ticking = asyncio.create_task(_keep_date(http))
         _tune_memory()
         started()
         await stopping.wait()
@@ -74,6 +74,13 @@ def _create_http_server(service: Service) -> uvicorn.Server:
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
     return server
+
+
+async def _keep_date(server: uvicorn.Server) -> None:
+    """Refresh the Date header. uvicorn's own loop would wake an idle worker ten times as often."""
+    while True:
+        await server.on_tick(0)
+        await asyncio.sleep(1)
 
 
 def _tune_memory() -> None:

@@ -12,7 +12,7 @@ from detectd_gateway.rpc import detector
 from detectd_gateway.service import Service
 
 _Health = health_pb2.HealthCheckResponse
-_HEALTH_INTERVAL = 0.25
+_HEALTH_INTERVAL = 1
 # A message is an image, and a little more for the model's name and the options.
 _ENVELOPE = 2**20
 
