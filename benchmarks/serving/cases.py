@@ -82,7 +82,7 @@ class Benchmark:
     ) -> Iterator[Doors]:
         """Run a system with its best number of workers, once it is known to agree with detectd."""
         start: Start = partial(systems.baseline, self.material, system, model, backend=self.backend)
-        counts = [len(cores) * 2 // 3, len(cores) * 3 // 2, len(cores)]
+        counts = [len(cores) * 3 // 2, len(cores)]
         if system == "detectd":
             start = partial(systems.detectd, self.material, model, hardware=hardware)
             counts = [len(cores) // 2, len(cores) * 3 // 4]

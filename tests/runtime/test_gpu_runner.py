@@ -88,6 +88,11 @@ def test_a_model_that_overflows_fp16_runs_in_fp32(engines, tmp_path, capsys):
     assert "using FP32" in capsys.readouterr().err
 
 
+def test_an_engine_that_mixes_up_its_batch_is_refused(engines, tmp_path):
+    with pytest.raises(engines.EngineError, match="does not give the scores"):
+        engines.ensure(toy.stored(tmp_path, max_batch=4, leak=20.0).folder)
+
+
 def test_a_build_that_runs_out_of_memory_halves_its_batch(engines, tmp_path, capsys):
     """It fills the GPU, so run it alone."""
     from cuda.bindings import driver

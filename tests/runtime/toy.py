@@ -10,7 +10,7 @@ from detectd_runtime.manifest import Manifest, MaskPlanes
 CLASSES, COEFFICIENTS = 40, 8
 
 
-def toy(gain=1.0, side=64, masks=False, width=16, **fields):
+def toy(gain=1.0, side=64, masks=False, width=16, leak=0.0, **fields):
     """Return a graph and manifest. `gain` scales a hidden layer, and the next one undoes it."""
     planes = MaskPlanes(frame="input", width=side // 8, height=side // 8) if masks else None
     labels = tuple(map(str, range(CLASSES)))
@@ -33,6 +33,9 @@ def toy(gain=1.0, side=64, masks=False, width=16, **fields):
     if width > 16:  # Work that tensor cores do far faster, so that TensorRT does choose FP16.
         weights = random.normal(0, 0.4 / width**0.5, (width, width, 3, 3))
         hidden = graph.op("Relu", graph.op("Conv", hidden, weights, pads=[1] * 4))
+    if leak:  # As a miscompiled kernel does: right alone, and wrong in a batch.
+        others = graph.op("Sub", graph.op("ReduceMean", hidden, axes=[0]), hidden)
+        hidden = graph.op("Add", hidden, graph.op("Mul", others, leak))
     corners = graph.op("Mul", graph.op("Sigmoid", rows(head(4))), side / 2)
     boxes = graph.op("Add", corners, np.array([0, 0, side / 2, side / 2]))
     found = graph.nms(boxes, graph.op("Sigmoid", rows(head(CLASSES, 0.5))))

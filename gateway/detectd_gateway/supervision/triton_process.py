@@ -95,6 +95,7 @@ class TritonProcess:
     async def stop(self, drain: bool) -> None:
         if self._process:
             await self._children.end(self._process, DRAIN_SECONDS if drain else 0)
+            await asyncio.wait([self._relay], timeout=2)  # Its last words, and its pipe closed.
         delete_shared_memory(self._shared_memory)
         (self._children.folder / HTTP_SOCKET).unlink(missing_ok=True)
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from detectd_runtime import cache, files, libraries
 from detectd_runtime.gpu import builder, cuda
-from detectd_runtime.gpu.proof import agrees_with_cpu
+from detectd_runtime.gpu.proof import is_sound
 from detectd_runtime.gpu.trt import EngineError
 from detectd_runtime.manifest import Manifest, Precision
 
@@ -65,7 +65,7 @@ def _build(
             task = f"{name}: building its {recipe.precision} engine, batches to {recipe.max_batch}"
             with _showing_progress(task):
                 plan = builder.build(model, recipe, timings)
-            if agrees_with_cpu(folder, manifest, plan, recipe.max_batch):
+            if is_sound(folder, manifest, plan, recipe.max_batch):
                 return plan, recipe.precision
         except cuda.OutOfMemoryError as error:
             if recipe.max_batch == 1:
@@ -76,7 +76,7 @@ def _build(
         if recipe.precision == "fp32":
             raise EngineError(f"{name}: the engine does not give the scores that the CPU gives")
         recipe = recipe._replace(precision="fp32")
-        _say(f"{name}: FP16 changes this model's scores, as an overflow does; using FP32")
+        _say(f"{name}: its FP16 engine gives wrong scores; using FP32")
 
 
 @contextmanager

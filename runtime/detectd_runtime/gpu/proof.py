@@ -12,25 +12,35 @@ from detectd_runtime.probe import probe
 from detectd_runtime.results import Results
 
 IMAGES = 3
+BEST = 5  # Further down, one proposal more or less can shift the order.
 
 
-def agrees_with_cpu(folder: Path, manifest: Manifest, plan: bytes, max_batch: int) -> bool:
-    """Compare the best scores of a few images: alone, and in every place of a full batch."""
+def is_sound(folder: Path, manifest: Manifest, plan: bytes, max_batch: int) -> bool:
+    """Compare a few images' best scores with the CPU's, then with their own in a full batch."""
     expected = _scores(CpuRunner(folder, manifest).run(probe(manifest, range(IMAGES))))
     runner = GpuRunner(plan, manifest, sizes={1, max_batch})
-    for seeds in ([0], [place % IMAGES for place in range(max_batch)]):
-        found = _scores(runner.run(probe(manifest, seeds)))
-        if not all(_agree(ours, expected[seed]) for ours, seed in zip(found, seeds, strict=True)):
-            return False
-    return True
+    alone = [_scores(runner.run(probe(manifest, [seed])))[0] for seed in range(IMAGES)]
+    seeds = [place % IMAGES for place in range(max_batch)]
+    together = _scores(runner.run(probe(manifest, seeds)))
+    # Made-up images score low, so only a relative bound can tell one image's scores from another's.
+    # An engine can be held to such a bound against itself, but not against the CPU's precision.
+    return all(
+        _agree(ours, theirs, rtol=0.25, atol=0.02)
+        for ours, theirs in zip(alone, expected, strict=True)
+    ) and all(
+        _agree(ours[:BEST], alone[seed][:BEST], rtol=0.1, atol=1e-5)
+        for ours, seed in zip(together, seeds, strict=True)
+    )
 
 
 def _scores(results: Results) -> list[NDArray[np.float32]]:
     return np.split(results.detections[:, 4], results.summary[:-1, 1].cumsum())
 
 
-def _agree(scores: NDArray[np.float32], expected: NDArray[np.float32]) -> bool:
+def _agree(
+    scores: NDArray[np.float32], expected: NDArray[np.float32], rtol: float, atol: float
+) -> bool:
     """Scores near zero may underflow, so a few may be missing. An overflow loses them all."""
     shared = min(len(scores), len(expected))
-    close = np.allclose(scores[:shared], expected[:shared], rtol=0.25, atol=0.02)
+    close = np.allclose(scores[:shared], expected[:shared], rtol, atol)
     return close and 2 * shared >= len(expected)
