@@ -52,6 +52,15 @@ def one_row_of_options(rng, batch):
     return [boxes[:, :, None], scores, *(item[:1] for item in options)]
 
 
+def on_a_lattice(rng, batch):
+    """Small whole corners, some inverted: many overlaps are the threshold, or round to it."""
+    _, *rest = case("", 1500, 2, lambda x: x).make(rng, batch)
+    first = rng.integers(0, 6, (batch, 1500, 2))
+    boxes = np.concatenate([first, first + rng.integers(-1, 7, first.shape)], -1)
+    units = np.resize([0.1, 1, 1e-21, 3e18, 1], (batch, 1, 1))
+    return [(boxes * units).astype(np.float32), *rest]
+
+
 CASES = (
     case("sparse", 300, 80, lambda x: x**2000),
     case("every-candidate", 1100, 8, lambda x: x, objects=6),
@@ -62,6 +71,7 @@ CASES = (
     case("caffe", 900, 3, lambda x: x, scale=300, background=1, class_top_k=400, inclusive=1),
     case("wide", 12, 1000, lambda x: x**4, objects=2, class_top_k=2, max_detections=400),
     case("logits", 50, 4, lambda x: 20 * x - 12, sigmoid=1, clip=1),
+    Case("lattice", {"max_detections": 900}, on_a_lattice),
     case("one-box", 1, 1, lambda x: x),
 )
 
