@@ -21,21 +21,28 @@ class Query(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    confidence: Fraction | None = Field(None, description="Keep detections that score over this.")
+    confidence: Fraction | None = Field(
+        default=None, description="Keep detections that score over this."
+    )
     iou: Fraction | None = Field(
-        None, description="Drop a box that overlaps a better one by more than this."
+        default=None, description="Drop a box that overlaps a better one by more than this."
     )
     max_detections: Annotated[int, Field(ge=1, le=MAX_DETECTIONS)] | None = Field(
-        None, description="Keep at most this many. Only `tile` can pass the model's own ceiling."
+        default=None,
+        description="Keep at most this many. Only `tile` can pass the model's own ceiling.",
     )
-    classes: tuple[str, ...] = Field((), description="Labels or class ids to look for.")
-    agnostic: bool | None = Field(None, description="Let a box suppress those of other classes.")
+    classes: tuple[str, ...] = Field(default=(), description="Labels or class ids to look for.")
+    agnostic: bool | None = Field(
+        default=None, description="Let a box suppress those of other classes."
+    )
     multi_label: bool | None = Field(
-        None, description="Consider every class of a box, not only its best."
+        default=None, description="Consider every class of a box, not only its best."
     )
-    masks: Literal["none", "rle", "polygon"] = Field("none", description="The form of masks.")
+    masks: Literal["none", "rle", "polygon"] = Field(
+        default="none", description="The form of masks."
+    )
     tile: Annotated[int, Field(ge=0, lt=2**31)] | Literal["true", "false"] = Field(
-        0,
+        default=0,
         description="Also look at overlapping tiles with this side, in pixels. "
         "`true` takes the model's input size.",
     )

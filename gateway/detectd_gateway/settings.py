@@ -34,7 +34,7 @@ class Settings:
         return round(self.max_megapixels * 1e6)
 
 
-def _limit(name: str, kind: click.ParamType, help: str) -> Callable[[Any], Any]:
+def _limit(name: str, kind: "click.ParamType[Any]", help: str) -> Callable[[Any], Any]:
     default = getattr(Settings, name.removeprefix("--").replace("-", "_"))
     return click.option(name, type=kind, default=default, show_default=True, help=help)
 

@@ -111,4 +111,5 @@ def _iou(a: Boxes, b: Boxes) -> NDArray[np.float64]:
 
 
 def _area(boxes: Boxes) -> NDArray[np.float64]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    area: NDArray[np.float64] = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    return area

@@ -90,7 +90,7 @@ def _fraction(text: str) -> float:
     return number
 
 
-def _choice(literal: object) -> click.ParamType:
+def _choice(literal: object) -> "click.ParamType[Any]":
     return click.Choice(get_args(literal), case_sensitive=False)
 
 

@@ -99,5 +99,5 @@ def _turn_upright(pixels: Pixels, orientation: int) -> Pixels:
 
 def _to_8_bits(grey: NDArray[np.uint16] | NDArray[np.float32]) -> Pixels:
     """Pillow's own conversion clips deep grey at 255, which leaves a white picture."""
-    levels = np.nan_to_num(grey).clip(0, 1) * 255 if grey.dtype.kind == "f" else grey >> 8
+    levels = np.nan_to_num(grey).clip(0, 1) * 255 if grey.dtype.kind == "f" else grey // 256
     return levels.clip(0, 255).astype(np.uint8)

@@ -49,7 +49,8 @@ class Dispatcher:
             return
         dialect, route, parameters = match
         call = Call(scope, receive, route.path_format, self._service)
-        trace, error = call.trace, None
+        trace = call.trace
+        error: RequestError | None = None
         try:
             reply = await route.endpoint(call, **parameters)
             if isinstance(reply, Response):
@@ -84,7 +85,7 @@ class Dispatcher:
     def _match(self, method: str, path: str) -> tuple[Dialect, APIRoute, dict[str, str]] | None:
         for dialect in self._dialects:
             for route in dialect.router.routes:
-                assert isinstance(route, APIRoute)
+                assert isinstance(route, APIRoute) and route.methods
                 match = route.path_regex.fullmatch(path)
                 if match and method.replace("HEAD", "GET") in route.methods:
                     return dialect, route, match.groupdict()

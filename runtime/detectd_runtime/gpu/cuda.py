@@ -74,7 +74,7 @@ def pinned(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     address = int(check(driver.cuMemAllocHost(max(size, 1))))
     memory = (ctypes.c_uint8 * size).from_address(address)
     _free_with(memory, driver.cuMemFreeHost, address)
-    array = np.frombuffer(memory, dtype).reshape(shape)
+    array = np.frombuffer(memoryview(memory), dtype).reshape(shape)
     array.fill(0)
     return array
 
