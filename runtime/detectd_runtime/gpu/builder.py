@@ -9,10 +9,8 @@ import tensorrt
 from filelock import FileLock
 
 from detectd_runtime import files, precision
-from detectd_runtime.gpu import cuda, trt
+from detectd_runtime.gpu import trt
 from detectd_runtime.manifest import Manifest, Precision
-
-_SIGNS_OF_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "oom error")
 
 
 class Recipe(NamedTuple):
@@ -63,11 +61,7 @@ def build(model: onnx.ModelProto, recipe: Recipe, timings: Path | None = None) -
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        complaints = logger.drain()
-        message = f"TensorRT could not build the engine: {' '.join(complaints[:2])}"
-        if any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_NO_MEMORY):
-            raise cuda.OutOfMemoryError(message)
-        raise trt.EngineError(message)
+        raise trt.failure("build the engine")
     if timings:
         with FileLock(timings.with_suffix(".lock")):  # Other builds may have added to it meanwhile.
             cache.combine(config.create_timing_cache(_read(timings)), False)

@@ -44,7 +44,7 @@ class Engine:
         self._runtime = tensorrt.Runtime(trt.logger())
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
-            raise _failure("load the engine")
+            raise trt.failure("load the engine")
         self._stream = stream
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == tensorrt.TensorIOMode.INPUT]
@@ -92,7 +92,7 @@ class Engine:
         else:
             context = self._engine.create_execution_context_without_device_memory()
         if context is None:
-            raise _failure("prepare the engine")
+            raise trt.failure("prepare the engine")
         context.device_memory = self._scratch.address
         for name, tensor in self.tensors.items():
             context.set_tensor_address(name, self.address(name))
@@ -101,7 +101,7 @@ class Engine:
 
         def enqueue() -> None:
             if not context.execute_async_v3(self._stream.handle):
-                raise _failure("run the engine")
+                raise trt.failure("run the engine")
 
         enqueue()  # The first run after a change of shape does work that cannot be captured.
         self._stream.synchronize()
@@ -115,7 +115,3 @@ def _spread(largest: int) -> list[int]:
         step = 1 << max(0, sizes[-1].bit_length() - 3)
         sizes.append(min(largest, sizes[-1] + step))
     return sizes
-
-
-def _failure(action: str) -> trt.EngineError:
-    return trt.EngineError(f"TensorRT could not {action}: {' '.join(trt.logger().drain()[:2])}")

@@ -45,7 +45,8 @@ def _library() -> ctypes.CDLL:
 
 def _check(message: bytes | None) -> None:
     if message:
-        raise cuda.CudaError(message.decode())
+        kind = cuda.OutOfMemoryError if message == b"out of memory" else cuda.CudaError
+        raise kind(message.decode())
 
 
 class Loader:

@@ -7,8 +7,11 @@ from functools import cache
 import tensorrt
 
 from detectd_runtime import libraries
+from detectd_runtime.gpu import cuda
 
 MAJOR = int(tensorrt.__version__.split(".")[0])
+
+_SIGNS_OF_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "oom error")
 
 
 class EngineError(Exception):
@@ -44,3 +47,11 @@ def logger() -> Logger:
             "run `detectd build-plugins`"
         ) from None
     return Logger()
+
+
+def failure(action: str) -> Exception:
+    """Return the error for a call that has just failed, in TensorRT's own words."""
+    complaints = logger().drain()
+    full = any(sign in line.lower() for line in complaints for sign in _SIGNS_OF_NO_MEMORY)
+    kind = cuda.OutOfMemoryError if full else EngineError
+    return kind(f"TensorRT could not {action}: {' '.join(complaints[:2])}")
