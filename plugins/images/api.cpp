@@ -38,10 +38,6 @@ DETECTD_EXPORT const char* detectd_loader_load(Loader* loader, const Source* sou
   return attempt([&] { *taken = loader->load(sources, count, statuses, *canvas, stream); });
 }
 
-DETECTD_EXPORT const char* detectd_loader_settle(Loader* loader, cudaStream_t stream) {
-  return attempt([&] { loader->settle(stream); });
-}
-
 DETECTD_EXPORT const char* detectd_gather_masks(const float* planes, int planeWidth,
                                                 const MaskWindow* windows, int count, float* out,
                                                 cudaStream_t stream) {

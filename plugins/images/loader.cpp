@@ -106,17 +106,14 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
 
   check(cudaMemcpyAsync(uploaded, staging, layout.staged, cudaMemcpyHostToDevice,
                         uploadStream_.get()));
-  join(uploadStream_, stream);
   if (!files.bytes.empty()) {
+    // The check runs on the multiprocessors while the JPEG engines decode.
+    check(checkScans(reinterpret_cast<Scan*>(uploaded + layout.scansAt), files.bytes.size(),
+                     kSendPixels, uploadStream_.get()));
     decode(*slot.decoder, files, scans);
     join(decodeStream_, stream);
-    // The check fills few multiprocessors, yet would hold the whole GPU against other processes.
-    // So it waits for the decoder too, and runs beside the engine.
-    join(uploadStream_, checkStream_.get());
-    join(decodeStream_, checkStream_.get());
-    check(checkScans(reinterpret_cast<Scan*>(uploaded + layout.scansAt), files.bytes.size(),
-                     kSendPixels, checkStream_.get()));
   }
+  join(uploadStream_, stream);
   check(resize(reinterpret_cast<Picture*>(uploaded), layout.rows, canvas, stream));
   return layout.rows;
 }

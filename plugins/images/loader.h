@@ -26,12 +26,9 @@ class Loader {
   bool decodesJpeg() const { return slots_[0].decoder && slots_[1].decoder; }
 
   // Queues as many of the sources as fit the memory budget, at least one, and returns how many.
-  // `statuses` is page-locked; rows that are not kOk on entry are skipped, and settle() makes the others
-  // final. A call may begin once the work of the call before the last has ended.
+  // `statuses` is page-locked; rows that are not kOk on entry are skipped, and the others are final
+  // once `stream` has run. A call may begin once the work of the call before the last has ended.
   int load(const Source* sources, int count, int32_t* statuses, Canvas canvas, cudaStream_t stream);
-
-  // Makes `stream` wait for the statuses of the last load.
-  void settle(cudaStream_t stream) { join(checkStream_, stream); }
 
  private:
   // Where one image goes. Consecutive rows that show the same bytes, as tiles do, share it.
@@ -57,7 +54,7 @@ class Loader {
   void decode(Decoder& decoder, Files& files, const Scan* scans);
   void join(const Stream& side, cudaStream_t stream);
 
-  Stream uploadStream_ = makeStream(), decodeStream_ = makeStream(), checkStream_ = makeStream();
+  Stream uploadStream_ = makeStream(), decodeStream_ = makeStream();
   Event event_ = makeEvent();
   Slot slots_[2];
   int turn_ = 0;

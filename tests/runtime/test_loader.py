@@ -35,7 +35,6 @@ def loading(manifest, hardware=True):
         statuses[: len(items)] = np.where(batch.valid, Status.OK, Status.BAD_ROW)
         pixels[: len(items)] = 0xA5
         taken = loader.load(batch, statuses, stream)
-        loader.settle(stream)
         stream.synchronize()
         return statuses[:taken].tolist(), pixels[:taken].copy()
 

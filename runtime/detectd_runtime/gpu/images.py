@@ -35,7 +35,6 @@ def _library() -> ctypes.CDLL:
         "loader_open": [c_int, POINTER(address), number],
         "loader_close": [address],
         "loader_load": [address, address, c_int, address, POINTER(_Canvas), address, number],
-        "loader_settle": [address, address],
         "gather_masks": [address, c_int, address, c_int, address, address],
     }.items():
         function = getattr(library, f"detectd_{name}")
@@ -62,8 +61,8 @@ class Loader:
     def load(self, batch: Batch, statuses: NDArray[np.int32], stream: cuda.Stream) -> int:
         """Queue as many rows as fit the memory budget, and return how many.
 
-        `statuses` is page-locked. Rows that are not OK in it are skipped, and `settle` makes it
-        final. At most two loads may be unfinished.
+        `statuses` is page-locked. Rows that are not OK in it are skipped, and it is final once the
+        stream has run. At most two loads may be unfinished.
         """
         rows = batch.rows
         starts = [buffer.ctypes.data for buffer in batch.buffers]
@@ -78,10 +77,6 @@ class Loader:
         arguments = (sources.ctypes.data, len(rows), statuses.ctypes.data, self._canvas)
         _check(_library().detectd_loader_load(self._handle, *arguments, stream.handle, taken))
         return taken.value
-
-    def settle(self, stream: cuda.Stream) -> None:
-        """Make the stream wait for the last load's check of its JPEG files."""
-        _check(_library().detectd_loader_settle(self._handle, stream.handle))
 
 
 class MaskGatherer:

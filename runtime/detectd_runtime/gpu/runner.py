@@ -77,7 +77,6 @@ class GpuRunner:
         stream.upload(slot.options.address, slot.options.block)
         self._engine.launch(taken)
         stream.download(slot.outputs.block, slot.outputs.address)
-        self._loader.settle(stream)
         slot.done.record(stream)
         return taken
 
