@@ -171,7 +171,8 @@ def test_what_a_proxy_may_answer(raw, error):
 class Faulty(DetectorServicer):
     """Its first stream breaks after one frame, and it never answers b"hang"."""
 
-    def __init__(self):
+    def __init__(self, code=grpc.StatusCode.UNAVAILABLE):
+        self.code = code
         self.streams, self.release = count(), threading.Event()
 
     def Detect(self, request, context):
@@ -185,11 +186,12 @@ class Faulty(DetectorServicer):
         for request in requests:
             yield messages.DetectStreamResponse(result=self.Detect(request, context))
             if breaks:
-                context.abort(grpc.StatusCode.UNAVAILABLE, "restarting")
+                context.abort(self.code, "restarting")
 
 
-def test_a_broken_stream_loses_no_frame(kind):
-    with grpc_server(Faulty()) as url, kind(url, api_key="sesame") as client:
+@pytest.mark.parametrize("code", [grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.INTERNAL])
+def test_a_broken_stream_loses_no_frame(kind, code):
+    with grpc_server(Faulty(code)) as url, kind(url, api_key="sesame") as client:
         outcomes = client.detect_stream([b"%d" % number for number in range(20)])
         assert [found.model for found in outcomes] == [str(number) for number in range(20)]
 

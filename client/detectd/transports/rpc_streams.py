@@ -1,8 +1,8 @@
 """One DetectStream call, shared by callers who each wait for their own frame's reply.
 
 Replies come in the order of the requests, so a queue of futures pairs them. When a call breaks,
-its frames fail, and the next frame starts another call. A message over the server's limit breaks
-the call without saying which it was, so each of its frames is then sent `alone`.
+its frames fail, and the next frame starts another call. Where the failure is unclear, each frame
+is sent `alone` instead, and gets its own answer.
 """
 
 import asyncio
@@ -19,6 +19,10 @@ from detectd.transports import Query, rpc
 
 ENDED = "the server ended the stream"
 LATE = "the server did not answer this frame in time"
+
+# A message over the server's limit breaks a call without saying which it was. And when a write
+# meets a call that has just ended, grpc.aio reports an internal error in place of the real status.
+UNCLEAR = (TooLargeError, DetectdError)
 
 
 class Stream:
@@ -50,7 +54,9 @@ class Stream:
             frame = reply.result(self._timeout)
         except futures.TimeoutError:
             raise DeadlineError(LATE) from None
-        except TooLargeError:
+        except DetectdError as error:
+            if type(error) not in UNCLEAR:
+                raise
             return self._alone(image, query)
         return rpc.read_frame(frame)
 
@@ -97,7 +103,9 @@ class AsyncStream:
             frame = await asyncio.wait_for(reply, self._timeout)
         except asyncio.TimeoutError:
             raise DeadlineError(LATE) from None
-        except TooLargeError:
+        except DetectdError as error:
+            if type(error) not in UNCLEAR:
+                raise
             return await self._alone(image, query)
         return rpc.read_frame(frame)
 
