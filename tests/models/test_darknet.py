@@ -83,7 +83,7 @@ def test_seeded_weights_agree_with_opencv(shared, tmp_path, name, size):
     path.with_suffix(".weights").unlink()
 
 
-@pytest.mark.parametrize("name", REFERENCE_AP)
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolo-fastest-1.1", "yolo-lite"])
 def test_trained_weights_agree_with_opencv(shared, tmp_path, name):
     path = shared / "models" / name / f"{name}.cfg"
     assert_agrees_with_opencv(path, running.photos(shared, 1)[0], None, tmp_path)
