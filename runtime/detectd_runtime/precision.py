@@ -26,7 +26,7 @@ def trunk(graph: onnx.GraphProto, floats: set[str]) -> set[str]:
 
     What follows the last weights turns features into boxes, and FP16 steps by a whole pixel above
     1,024. So it stays FP32, as do our operators and whatever feeds only them. So do attention and
-    normalisation, whose sums TensorRT's fused FP16 kernels get wrong.
+    normalisation: in FP16, TensorRT 8.6 fuses them into kernels that are wrong for any batch.
     """
     stored = {tensor.name for tensor in graph.initializer}
     wanted: set[str] = set()

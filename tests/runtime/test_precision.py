@@ -1,10 +1,11 @@
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 from detectd_runtime import host
 from detectd_runtime.interpreter import Interpreter
-from detectd_runtime.precision import to_fp16
+from detectd_runtime.precision import float_tensors, to_fp16, trunk
 from detectd_runtime.probe import probe
 from tests.runtime.toy import toy
 
@@ -26,3 +27,20 @@ def test_the_trunk_is_halved_and_boxes_are_not(masks):
     exact, rounded = (Interpreter(each).run(feeds) for each in (model, halved))
     assert exact["count"] == rounded["count"] == 20
     np.testing.assert_allclose(rounded["scores"], exact["scores"], atol=2e-3)
+
+
+def test_attention_and_normalisation_stay_fp32():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        block (float[N, 2, 2] x) => (float[N, 2, 2] y)
+        <float[2, 2] w = {1, 2, 3, 4}, float[2] gain = {1, 1}> {
+            query = MatMul(x, w)
+            logits = MatMul(query, x)
+            shares = Softmax(logits)
+            normal = LayerNormalization(shares, gain)
+            active = Relu(normal)
+            y = MatMul(active, w)
+        }
+    """)
+    assert trunk(model.graph, float_tensors(model)) == {"query", "active", "y"}
+    onnx.checker.check_model(to_fp16(model), full_check=True)
