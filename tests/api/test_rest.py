@@ -148,6 +148,17 @@ def test_a_batch_keeps_its_order_and_bad_images_fail_alone(http, detect, shared,
         assert_alike(results[index], alone, confident=0.3, least_iou=0.97)
 
 
+def test_a_bad_data_uri_or_a_url_in_a_batch_fails_alone(http, photo):
+    def statuses(*images):
+        files = [("image", each) for each in images]
+        reply = http.post("/v1/models/yolo-fastest-1.1/detect/batch", files=files)
+        return [each.get("error", {}).get("status") for each in reply.json()["results"]]
+
+    uri, url = b"data:image/jpeg;base64,", b"http://127.0.0.1/a.jpg"
+    assert statuses(uri + b"#", uri + base64.b64encode(photo), url, b"a") == [400, None, 422, 415]
+    assert statuses(url) == [422]
+
+
 def test_a_batch_with_a_bad_option_or_no_form_fails_whole(http, photo):
     url = "/v1/models/yolo-fastest-1.1/detect/batch"
     problem(http.post(url + "?classes=unicorn", files={"image": photo}), 422)

@@ -80,7 +80,7 @@ async def _detect(call: Call, name: str | None) -> Json:
     confidence = validate(DeepStackFields, values).min_confidence
     ceiling = call.service.admit(name, call.trace).manifest.max_detections
     query = Query(confidence=confidence, max_detections=min(ceiling, _MAX_PREDICTIONS))
-    image = uploads.form_images(form, "image")[0]
+    image = uploads.first_image(form, "image")
     result = await call.service.detect(name, query, image, call.trace)
     predictions = [
         {

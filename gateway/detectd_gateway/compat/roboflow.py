@@ -118,7 +118,7 @@ async def roboflow_hosted(call: Call, name: str, version: int) -> Json:
     call.authorize(call.query_params.get("api_key"))
     call.service.admit(name, call.trace)
     if "image" in call.query_params:
-        raise BadOption("image: the server fetches no URLs; send the file itself")
+        raise BadOption(uploads.NO_URLS)
     query = validate(wire.HostedQuery, dict(call.query_params))
     options = wire.InferenceOptions(
         confidence=query.confidence / (100 if query.confidence >= 1 else 1),
@@ -128,5 +128,5 @@ async def roboflow_hosted(call: Call, name: str, version: int) -> Json:
     )
     body = await call.body()
     form = call.split_form(body)
-    image = uploads.from_base64(body) if form is None else uploads.form_images(form, "file")[0]
+    image = uploads.from_base64(body) if form is None else uploads.first_image(form, "file")
     return await _detect(call, name, options, image)

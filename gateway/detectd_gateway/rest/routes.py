@@ -88,10 +88,18 @@ async def detect_batch(call: Call, name: str) -> Json:
     if form is None:
         raise NotAnImage("a batch is a multipart form with a field 'image' for each image")
     uploads.refuse_options([field for field, _ in form])
-    images, limit = uploads.form_images(form, "image"), call.service.settings.max_batch_images
-    if len(images) > limit:
+    files, limit = uploads.form_files(form, "image"), call.service.settings.max_batch_images
+    if len(files) > limit:
         raise TooLarge(f"the form is over the limit of {limit} images")
+    images, refused = [], {}
+    for index, file in enumerate(files):
+        try:
+            images.append(uploads.unwrap(file))
+        except RequestError as error:
+            refused[index] = error.with_traceback(None)
     outcomes = await call.service.detect_batch(name, query, images, call.trace)
+    for index, refusal in refused.items():
+        outcomes.insert(index, refusal)
     return {
         "results": [
             {"error": problems.problem(each)} if isinstance(each, RequestError) else each

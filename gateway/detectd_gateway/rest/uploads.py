@@ -11,6 +11,8 @@ from detectd_gateway.errors import BadOption, Malformed, TooLarge
 from detectd_gateway.options import Query
 from detectd_gateway.rest.multipart import Form
 
+NO_URLS = "image: the server fetches no URLs; send the file itself"
+
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1024}\{")
 _DATA_URI = re.compile(rb"\s{0,1024}data:[^,]{0,256};base64,", re.IGNORECASE)
 _URL = re.compile(rb"\s{0,1024}[a-z][a-z0-9+.-]{1,16}://", re.IGNORECASE)
@@ -23,12 +25,12 @@ def single_image(body: bytes, form: Form | None) -> bytes:
     """Return the image that is the body, a field of a form, or a field of a JSON object."""
     if form is not None:
         refuse_options([name for name, _ in form])
-        first, *others = form_images(form, "image")
+        first, *others = form_files(form, "image")
         if others:
             raise BadOption("image: send one, or use the route that ends in /detect/batch")
-        return first
+        return unwrap(first)
     if not _JSON.match(body):
-        return _unwrapped(body)
+        return unwrap(body)
     fields = read_json(body)
     refuse_options(list(fields))
     if not isinstance(fields.get("image"), str):
@@ -36,13 +38,17 @@ def single_image(body: bytes, form: Form | None) -> bytes:
     return from_base64(fields["image"].encode())
 
 
-def form_images(form: Form, field: str) -> list[bytes]:
-    """Return the one or more images in a field."""
-    images = [_unwrapped(content) for name, content in form if name == field]
-    if not images:
+def first_image(form: Form, field: str) -> bytes:
+    return unwrap(form_files(form, field)[0])
+
+
+def form_files(form: Form, field: str) -> list[bytes]:
+    """Return the one or more contents of a field, as they were sent."""
+    files = [content for name, content in form if name == field]
+    if not files:
         found = ", ".join(repr(name[:80]) for name, _ in form[:8]) or "none"
         raise BadOption(f"{field}: the form has no such field; it has {found}")
-    return images
+    return files
 
 
 def refuse_options(names: list[str]) -> None:
@@ -75,11 +81,12 @@ def from_base64(text: bytes) -> bytes:
         raise Malformed("the image is not valid base64") from None
 
 
-def _unwrapped(content: bytes) -> bytes:
+def unwrap(content: bytes) -> bytes:
+    """Return a file as it is, or the one in a `data:` URI."""
     _refuse_url(content)
     return from_base64(content) if _DATA_URI.match(content) else content
 
 
 def _refuse_url(content: bytes) -> None:
     if _URL.match(content):
-        raise BadOption("image: the server fetches no URLs; send the file itself")
+        raise BadOption(NO_URLS)
