@@ -64,6 +64,16 @@ def test_errors_have_the_matching_code(stub, fields, code, cause):
     assert caught.value.code() == code and cause in caught.value.details()
 
 
+def test_a_damaged_message_is_the_callers_fault_and_fails_alone(channel, photo):
+    whole, path = pb.DetectRequest(image=photo).SerializeToString(), "/detectd.v1.Detector/Detect"
+    with pytest.raises(grpc.RpcError) as caught:
+        channel.unary_unary(path)(whole[:100])
+    assert caught.value.code() == Code.INVALID_ARGUMENT
+    stream = channel.stream_stream(path + "Stream", None, pb.DetectStreamResponse.FromString)
+    bad, good = stream(iter([whole[:100], whole]))
+    assert bad.error.code == Code.INVALID_ARGUMENT.value[0] and good.result.detections
+
+
 def test_a_message_may_pass_grpcs_usual_4_mb(stub, photo):
     image = save(load(photo).resize((1600, 1200)), "BMP")
     assert len(image) > 5e6 and stub.Detect(pb.DetectRequest(image=image)).detections

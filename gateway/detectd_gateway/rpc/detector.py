@@ -9,7 +9,7 @@ import grpc
 
 from detectd.v1 import detector_pb2 as pb
 from detectd_gateway.errors import Abandoned, Malformed, TooSlow
-from detectd_gateway.rpc.messages import fill_response, to_query
+from detectd_gateway.rpc.messages import Request, fill_response, read_request, to_query
 from detectd_gateway.rpc.window import Window
 from detectd_gateway.service import Service
 from detectd_gateway.trace import Trace
@@ -29,11 +29,11 @@ class Detector:
             NAME,
             {
                 "Detect": grpc.stream_unary_rpc_method_handler(
-                    self.detect, pb.DetectRequest.FromString, pb.DetectResponse.SerializeToString
+                    self.detect, read_request, pb.DetectResponse.SerializeToString
                 ),
                 "DetectStream": grpc.stream_stream_rpc_method_handler(
                     self.detect_stream,
-                    pb.DetectRequest.FromString,
+                    read_request,
                     pb.DetectStreamResponse.SerializeToString,
                 ),
                 "ListModels": grpc.stream_unary_rpc_method_handler(
@@ -53,7 +53,7 @@ class Detector:
             if request is grpc.aio.EOF:
                 raise Malformed("the call holds no request")
             trace.mark(b"upload")
-            await self._detect(request, request.image, response, trace)
+            await self._detect(request, response, trace)
         return response
 
     async def detect_stream(self, _: object, context: Context) -> None:
@@ -64,8 +64,7 @@ class Detector:
 
             async def read() -> None:
                 while (request := await context.read()) is not grpc.aio.EOF:
-                    image = request.image
-                    await window.start(self._frame(request, image, stream.id), len(image))
+                    await window.start(self._frame(request, stream.id), len(request.image))
 
             await window.run(read(), context.write)
 
@@ -96,27 +95,26 @@ class Detector:
         if error:
             await context.abort(error.code, str(error))
 
-    async def _frame(
-        self, request: pb.DetectRequest, image: bytes, stream_id: str
-    ) -> pb.DetectStreamResponse:
+    async def _frame(self, request: Request, stream_id: str) -> pb.DetectStreamResponse:
         reply = pb.DetectStreamResponse()
         trace, error = Trace(f"/{NAME}/DetectStream frame", stream_id), None
         try:
-            await self._detect(request, image, reply.result, trace)
+            await self._detect(request, reply.result, trace)
         except Exception as cause:
             error = trace.explain(cause).with_traceback(None)
             reply.error.code, reply.error.message = error.code.value[0], str(error)
         trace.finish(error)
         return reply
 
-    async def _detect(
-        self, request: pb.DetectRequest, image: bytes, response: pb.DetectResponse, trace: Trace
-    ) -> None:
-        query, allowance = to_query(request.options), self._service.allowance
+    async def _detect(self, request: Request, response: pb.DetectResponse, trace: Trace) -> None:
+        message, image = request
+        if message is None:
+            raise Malformed("the message is not a DetectRequest, or is damaged")
+        query, allowance = to_query(message.options), self._service.allowance
         allowance.check(len(image))
         allowance.take(len(image))
         try:
-            result = await self._service.detect(request.model, query, image, trace)
+            result = await self._service.detect(message.model, query, image, trace)
         finally:
             allowance.give_back(len(image))
         fill_response(response, result)

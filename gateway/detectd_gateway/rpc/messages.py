@@ -1,6 +1,9 @@
 """Between protobuf messages and the service's own values."""
 
 from functools import lru_cache
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from detectd.v1 import detector_pb2 as pb
 from detectd_gateway.options import Query, validate
@@ -8,6 +11,22 @@ from detectd_gateway.results import Json
 
 _MASKS = {pb.MASK_FORMAT_RLE: "rle", pb.MASK_FORMAT_POLYGON: "polygon"}
 _MAX_CACHED = 4096
+
+
+class Request(NamedTuple):
+    """`message` is None if it was damaged. Each reading of its own `image` would make a copy."""
+
+    message: pb.DetectRequest | None
+    image: bytes
+
+
+def read_request(encoded: bytes) -> Request:
+    """Raise nothing, since that would end a whole stream."""
+    try:
+        message = pb.DetectRequest.FromString(encoded)
+    except DecodeError:
+        return Request(None, b"")
+    return Request(message, message.image)
 
 
 def to_query(options: pb.Options) -> Query:
