@@ -1,6 +1,7 @@
 """The limits and access rules of the gateway, and the options of `serve` that set them."""
 
 import functools
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -57,14 +58,27 @@ _OPTIONS = [
 ]
 
 
+def _check_tls(certificate: Path | None, key: Path | None) -> None:
+    """Otherwise the workers would find out, after the models have been imported and loaded."""
+    if not (certificate and key):
+        raise click.UsageError("--tls-cert and --tls-key go together")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise click.UsageError(
+            "--tls-cert and --tls-key must be a PEM certificate and its own private key, "
+            f"with no password: {error}"
+        ) from None
+
+
 def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the gateway's options to a click command, which gets them as `settings`."""
 
     @functools.wraps(command)
     def gather(**values: Any) -> None:
         settings = Settings(**{each.name: values.pop(each.name) for each in fields(Settings)})
-        if bool(settings.tls_cert) != bool(settings.tls_key):
-            raise click.UsageError("--tls-cert and --tls-key go together")
+        if settings.tls_cert or settings.tls_key:
+            _check_tls(settings.tls_cert, settings.tls_key)
         if not all(settings.api_key):
             raise click.UsageError("--api-key is empty")
         command(settings=settings, **values)

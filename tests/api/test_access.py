@@ -8,8 +8,10 @@ import subprocess
 import grpc
 import httpx
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+from detectd.cli import main
 from detectd.v1 import detector_pb2 as pb
 from detectd.v1 import detector_pb2_grpc
 from tests.serving import serve
@@ -100,6 +102,17 @@ def test_every_grpc_method_needs_a_key(guarded, certificate, photo):
                 with pytest.raises(grpc.RpcError) as caught:
                     call(metadata)
                 assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_unusable_tls_files_are_refused_before_anything_starts(certificate, tmp_path):
+    key, locked = certificate.with_name("key.pem"), tmp_path / "locked.pem"
+    command = ["openssl", "pkey", "-in", key, "-out", locked, "-aes128", "-passout", "pass:word"]
+    subprocess.run(command, check=True)
+    for files in ((key, certificate), (certificate, certificate), (certificate, locked)):
+        arguments = ["serve", "absent.cfg", "--port", 0, "--grpc-port", 0]
+        arguments += ["--repository", tmp_path, "--tls-cert", files[0], "--tls-key", files[1]]
+        result = CliRunner().invoke(main, list(map(str, arguments)))
+        assert result.exit_code == 2 and "PEM certificate and its" in result.output
 
 
 def test_only_the_named_origin_is_let_in(https):
