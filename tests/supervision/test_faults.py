@@ -3,8 +3,11 @@
 import time
 
 import httpx
+import psutil
 import pytest
 
+from detectd_models.adding import add_source
+from detectd_models.options import ImportOptions
 from tests import serving
 from tests.supervision import traffic
 
@@ -27,6 +30,12 @@ def recover(server, replies, harm, seconds=RECOVERY_SECONDS):
 def kill(server, name):
     victim = server.descendants(name)[0]
     victim.kill()
+    return victim
+
+
+def poison(server, folder):
+    victim = server.descendants(STUB)[0]
+    (folder / str(victim.pid)).touch()
     return victim
 
 
@@ -80,21 +89,48 @@ class TritonPythonModel(triton_model.TritonPythonModel):
 """
 
 
+STICKY = """
+import os, pathlib, time
+from detectd_runtime import probe, triton_model, watchdog
+
+class Sticky:
+    def __init__(self, runner):
+        self.runner, self.decodes_jpeg = runner, runner.decodes_jpeg
+
+    def run(self, batch):
+        if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
+            time.sleep(600)
+        return self.runner.run(batch)
+
+class TritonPythonModel(triton_model.TritonPythonModel):
+    def initialize(self, args):
+        super().initialize(args)
+        self._runner = watchdog.Watched(Sticky(self._runner), probe.probe(self._manifest))
+"""
+
+
+@pytest.mark.slow
+def test_one_stuck_instance_of_several_is_replaced(repository, source, photo, tmp_path):
+    """The others keep the model looking busy, so it is the stuck one that has to notice."""
+    entry = add_source(repository, str(source), ImportOptions(name="m", instances=2))
+    (entry.folder / "model.py").write_text(STICKY)
+    with (
+        serving.serve(repository=repository.path, env={"POISON": str(tmp_path)}) as server,
+        traffic.running(server, photo, callers=16) as replies,
+    ):
+        recover(server, replies, lambda: poison(server, tmp_path), seconds=60)
+    assert_all_answered(replies)
+
+
 @pytest.mark.slow
 def test_a_stub_that_fails_every_call_is_replaced(repository, photo, tmp_path):
     """This is what a poisoned CUDA context looks like from outside."""
     (repository.get("m").folder / "model.py").write_text(POISONABLE)
-
-    def poison():
-        victim = server.descendants(STUB)[0]
-        (tmp_path / str(victim.pid)).touch()
-        return victim
-
     with (
         serving.serve(repository=repository.path, env={"POISON": str(tmp_path)}) as server,
         traffic.running(server, photo) as replies,
     ):
-        recover(server, replies, poison)
+        recover(server, replies, lambda: poison(server, tmp_path))
     assert_all_answered(replies)
 
 
@@ -140,6 +176,29 @@ def test_one_of_two_tritons_killed_fails_no_request(repository, photo):
             serving.wait_for(lambda each=each: "starting it again" in each.log)
             serving.wait_for(lambda each=each: calls_answered(each) > 20, 60)
     print(traffic.statuses(replies))
+    assert set(traffic.statuses(replies)) == {200}
+
+
+@pytest.mark.slow
+def test_one_of_two_tritons_falling_silent_fails_no_request(repository, photo):
+    """A machine that loses its power or its network closes no connection."""
+    with (
+        serving.triton(repository=repository.path) as first,
+        serving.triton(repository=repository.path) as second,
+        serving.serve("--triton", f"{first.grpc},{second.grpc}") as server,
+        traffic.running(server, photo, callers=16) as replies,
+    ):
+        serving.wait_for(lambda: calls_answered(first) > 20)
+        silent = [psutil.Process(first.process.pid), *first.descendants(TRITON)]
+        for process in silent:
+            process.suspend()
+        try:
+            time.sleep(20)  # Longer than any call waits.
+            traffic.wait_for_successes(replies)
+        finally:
+            for process in silent:
+                process.resume()
+    print(traffic.statuses(replies), max(reply.seconds for reply in replies))
     assert set(traffic.statuses(replies)) == {200}
 
 

@@ -15,9 +15,6 @@ from detectd_gateway.supervision.workers import Orders, region_prefix
 from detectd_gateway.triton import Catalog, Connection
 from detectd_gateway.triton.lanes import Lanes
 
-# Enough to get past a Triton that is down, or is a version behind, among several.
-OUTSIDE_ATTEMPTS = 4
-
 
 async def serve(orders: Orders, listener: socket.socket) -> None:
     stopping = asyncio.Event()
@@ -26,7 +23,7 @@ async def serve(orders: Orders, listener: socket.socket) -> None:
         connection = Connection(orders.triton)
         lanes = Lanes(connection, scratch / HTTP_SOCKET, region_prefix(scratch, os.getpid()))
     else:
-        connection, lanes = Connection(orders.triton, OUTSIDE_ATTEMPTS), None
+        connection, lanes = Connection(orders.triton, outside=True), None
     catalog = Catalog(connection, orders.default_model, lanes)
     await catalog.start()
     tasks = [

@@ -25,6 +25,18 @@ _CHANNEL_OPTIONS = {
     "grpc.enable_http_proxy": 0,
 }
 
+# A machine that has lost its power closes no connection, and would keep its turn for minutes. These
+# drop it before any call's deadline. Triton allows few pings, so a channel that waits long for
+# answers must not have them; one whose `Catalog` polls hears enough never to send any.
+_KEEPALIVE_OPTIONS = {
+    "grpc.keepalive_time_ms": 3000,
+    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.http2.ping_timeout_ms": 5000,
+}
+
+# Enough to get past a Triton that is down, or is a version behind, among several.
+_OUTSIDE_ATTEMPTS = 4
+
 
 class Superseded(Unavailable):
     """Triton no longer runs the version that a request was prepared for."""
@@ -62,10 +74,11 @@ def target(addresses: str) -> str:
 class Connection:
     """Triton's gRPC service. Failures are raised as `Unavailable` or one of its kinds."""
 
-    def __init__(self, target: str, attempts: int = 1) -> None:
-        self._channel = grpc.aio.insecure_channel(target, list(_CHANNEL_OPTIONS.items()))
+    def __init__(self, target: str, outside: bool = False) -> None:
+        options = _CHANNEL_OPTIONS | (_KEEPALIVE_OPTIONS if outside else {})
+        self._channel = grpc.aio.insecure_channel(target, list(options.items()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        self._attempts = attempts
+        self._attempts = _OUTSIDE_ATTEMPTS if outside else 1
 
     async def close(self) -> None:
         await self._channel.close()
