@@ -5,12 +5,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import click
 import psutil
 import pytest
 from click.testing import CliRunner
 
 from detectd.cli import main
+from detectd_gateway.commands import startup
 from detectd_gateway.supervision import ports
+from detectd_models import sources
+from detectd_models.options import ImportOptions
+from detectd_models.repository import Repository
 from tests import serving
 from tests.supervision import traffic
 
@@ -63,6 +68,12 @@ def test_a_port_is_held_while_a_server_is_still_starting():
             socket.create_connection(("127.0.0.1", port))
 
 
+def test_an_address_beyond_loopback_gets_a_warning(caplog):
+    for host in ("127.0.0.1", "::1", "0.0.0.0", "::"):
+        ports.warn_beyond_loopback(host, "openly")
+    assert caplog.messages == ["listening on 0.0.0.0 openly", "listening on :: openly"]
+
+
 @pytest.mark.parametrize(
     ("attribute", "value", "reason"),
     [("platform", "darwin", "only on Linux"), ("version_info", (3, 13, 0), "Python 3.10 to 3.12")],
@@ -85,6 +96,15 @@ def test_says_why_it_cannot_serve_here(monkeypatch, attribute, value, reason):
 )
 def test_options_that_cannot_work(repository, arguments, reason):
     assert reason in refusal("serve", "--repository", repository.path, *FREE_PORTS, *arguments)
+
+
+def test_options_for_the_default_model_work_again_at_a_restart(monkeypatch, source, tmp_path):
+    monkeypatch.setattr(sources, "DEFAULT", str(source))
+    for _ in range(2):
+        assert startup.add_sources(tmp_path, [], ImportOptions(precision="fp32")) == [source.name]
+    with pytest.raises(click.UsageError, match="--max-batch applies to a SOURCE"):
+        startup.add_sources(tmp_path, [], ImportOptions(max_batch=2))
+    assert Repository(tmp_path).get(source.name).version == 1
 
 
 @pytest.mark.parametrize(

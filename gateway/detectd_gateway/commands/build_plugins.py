@@ -43,7 +43,7 @@ def build_plugins(
 
     cmake = shutil.which("cmake", path=sysconfig.get_path("scripts")) or shutil.which("cmake")
     if not cmake:
-        raise click.ClickException("CMake was not found; install it, or detectd[gpu]")
+        raise click.ClickException("CMake was not found; install it, or detectd's [gpu] extra")
     settings = {"CMAKE_CUDA_COMPILER": _nvcc(), **_tensorrt(tensorrt_include, tensorrt_library)}
     if architectures:
         settings["CMAKE_CUDA_ARCHITECTURES"] = ";".join(re.findall(r"[^\s,;]+", architectures))

@@ -46,14 +46,18 @@ def add_sources(path: Path, sources: Sequence[str], options: ImportOptions) -> l
     """Import the sources, or the default model into an empty repository. Return their names."""
     from detectd_models.adding import add_source
     from detectd_models.repository import Repository
-    from detectd_models.sources import DEFAULT, default_name
+    from detectd_models.sources import DEFAULT, default_name, fingerprint
 
     repository = Repository(path)
     if not sources and not repository.models():
         sources = [DEFAULT]
     if not sources and (given := options.given()):
-        flag = min(given).replace("_", "-")
-        raise click.UsageError(f"--{flag} applies to a SOURCE, and none was given")
+        # The command that imported the default model must work a second time.
+        held = repository.get(options.name or default_name(DEFAULT))
+        if not held or held.fingerprint != fingerprint(DEFAULT, options):
+            flag = min(given).replace("_", "-")
+            raise click.UsageError(f"--{flag} applies to a SOURCE, and none was given")
+        sources = [DEFAULT]
     names = [options.name or default_name(source) for source in sources]
     if len(set(names)) < len(names):
         raise click.UsageError(

@@ -90,4 +90,5 @@ def triton(
         )
 
     logs.configure()
+    ports.warn_beyond_loopback(host, "with no keys: anyone who can reach Triton can run code in it")
     supervise(start)

@@ -1,7 +1,5 @@
 """Starts the gateway, in front of a Triton of its own or of someone else's."""
 
-import ipaddress
-import logging
 import socket
 from typing import NamedTuple
 
@@ -12,8 +10,6 @@ from detectd_gateway.supervision import ports
 from detectd_gateway.supervision.supervisor import Supervisor, TritonOrders
 from detectd_gateway.supervision.triton_process import private_address
 from detectd_gateway.supervision.workers import Orders, Workers, default_count
-
-log = logging.getLogger(__name__)
 
 
 class Gateway(NamedTuple):
@@ -49,11 +45,9 @@ class Gateway(NamedTuple):
         self._announce(served)
 
     def _announce(self, served: str) -> None:
-        host = ipaddress.ip_address(self.http_port.getsockname()[0])
-        if not host.is_loopback and not self.settings.api_key:
-            log.warning(
-                "listening on %s with no --api-key: anyone who can reach it can use it", host
-            )
+        if not self.settings.api_key:
+            danger = "with no --api-key: anyone who can reach it can use it"
+            ports.warn_beyond_loopback(self.http_port.getsockname()[0], danger)
         url = f"{'https' if self.settings.tls_cert else 'http'}://{_address(self.http_port)}"
         key = ' -H "Authorization: Bearer $DETECTD_API_KEY"' if self.settings.api_key else ""
         click.echo(

@@ -1,12 +1,21 @@
 """Ports that several workers share, and nobody else."""
 
+import ipaddress
+import logging
 import socket
 
 import click
 
+log = logging.getLogger(__name__)
+
 
 def join(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def warn_beyond_loopback(host: str, danger: str) -> None:
+    if not ipaddress.ip_address(host).is_loopback:
+        log.warning("listening on %s %s", host, danger)
 
 
 def reserve(host: str, port: int, option: str) -> socket.socket:
