@@ -4,25 +4,27 @@ ARG TRITON_IMAGE=nvcr.io/nvidia/tritonserver:25.06-py3
 ARG PYTHON_IMAGE=python:3.12.11-slim-bookworm
 
 
-FROM ${TRITON_IMAGE} AS gpu-build
+FROM ${TRITON_IMAGE} AS gpu-base
+# NVIDIA's PYTHONPATH holds DALI and its dependencies, which would come before the pinned packages.
+ENV PATH=/opt/detectd/bin:$PATH PYTHONPATH="" DETECTD_PLUGINS=/opt/detectd/plugins
+
+
+FROM gpu-base AS gpu-build
 RUN python3 -m virtualenv /opt/detectd
-ENV PATH=/opt/detectd/bin:$PATH PIP_NO_CACHE_DIR=1
+ENV PIP_NO_CACHE_DIR=1
 # The image has TensorRT's headers and libraries. Its Python package must be the same version.
 RUN pip install "tensorrt-cu12==${TRT_VERSION%%[+-]*}" cuda-bindings==12.9.4 cmake==3.31.6
 COPY . /source
 RUN pip install --constraint /source/requirements.lock "/source[server]"
-ENV DETECTD_PLUGINS=/opt/detectd/plugins
 RUN detectd build-plugins --tensorrt-include "/usr/include/$(uname -m)-linux-gnu"
 
 
-FROM ${TRITON_IMAGE} AS gpu
+FROM gpu-base AS gpu
 COPY --from=gpu-build /opt/detectd /opt/detectd
 RUN useradd --uid 10001 --create-home detectd && install -d -o detectd /data /cache
-ENV PATH=/opt/detectd/bin:$PATH \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     DETECTD_DEVICE=gpu \
     DETECTD_TRITON_HOME=/opt/tritonserver \
-    DETECTD_PLUGINS=/opt/detectd/plugins \
     DETECTD_HOST=0.0.0.0 \
     DETECTD_REPOSITORY=/data/models \
     DETECTD_CACHE=/cache \

@@ -4,6 +4,7 @@ import httpx
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
+from detectd_gateway.supervision import installation
 from detectd_models.adding import add_source
 from detectd_models.options import ImportOptions
 from tests import serving
@@ -40,6 +41,24 @@ def test_the_two_services_give_what_one_does(server, source, photo):
         triton.process.terminate()
         serving.wait_for(lambda: not traffic.is_ready(gateway))
         assert traffic.detect(gateway, photo).status == 503
+
+
+@pytest.mark.slow
+def test_a_triton_installed_elsewhere_is_supervised(repository, photo, tmp_path):
+    """The wheel's Triton, laid out as in NVIDIA's image."""
+    home = tmp_path / "tritonserver"
+    wheel = installation.prepare(None, home)
+    (home / "bin").symlink_to(wheel.executable.parent)
+    libraries = {"LD_LIBRARY_PATH": wheel.environment["LD_LIBRARY_PATH"]}
+    with (
+        serving.triton("--triton-home", home, repository=repository.path, env=libraries) as triton,
+        serving.serve("--triton", triton.grpc) as gateway,
+    ):
+        stub = f"{home}/backends/python/triton_python_backend_stub"
+        (victim := triton.descendants(stub)[0]).kill()
+        serving.wait_for(lambda: "serving m version 1" in triton.log)
+        assert set(triton.descendants(stub)) - {victim}
+        serving.wait_for(lambda: traffic.detect(gateway, photo).status == 200)
 
 
 @pytest.mark.slow
