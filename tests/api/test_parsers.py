@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from detectd_gateway.errors import Malformed, RequestError
+from detectd_gateway.errors import Malformed, RequestError, TooLarge
 from detectd_gateway.images import decoding, jpeg
 from detectd_gateway.rest import multipart
 from tests.api.pictures import save
@@ -49,6 +49,16 @@ def test_odd_jpegs_stay_off_the_gpu(size, options):
 def test_a_header_of_endless_segments_is_refused():
     with pytest.raises(Malformed, match="segments"):
         jpeg.read_header(b"\xff\xd8" + b"\xff\xfe\0\2" * 1_000_000)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_jpeg_of_endless_scans_is_refused(mode):
+    data = save(Image.new(mode, (64, 64)), "JPEG", progressive=True)
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    spare = 100 - data.count(b"\xff\xda")
+    assert jpeg.read_header(data[:-2] + last_scan * spare + data[-2:]).width == 64
+    with pytest.raises(TooLarge, match="100 scans"):
+        jpeg.read_header(data[:-2] + last_scan * (spare + 1) + data[-2:])
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)

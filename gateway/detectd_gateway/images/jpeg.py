@@ -3,7 +3,7 @@
 import re
 import struct
 
-from detectd_gateway.errors import Malformed
+from detectd_gateway.errors import Malformed, TooLarge
 from detectd_gateway.images.header import Header
 
 MAGIC = b"\xff\xd8\xff"
@@ -16,6 +16,8 @@ _END = b"\xff\xd9"
 # Decoders skip stray bytes before a marker, so this does too. Both bounds keep the event loop free.
 _SEGMENT = re.compile(rb".{0,1024}?\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _MAX_SEGMENTS = 4096
+# A scan of a few bytes costs a pass over the whole image. A progressive photo has about ten.
+_MAX_SCANS = 100
 
 # Each component's sampling factors: grey, 4:4:4, 4:2:2, 4:4:0 and 4:2:0.
 _HARDWARE_SAMPLING = {b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x12\x11\x11", b"\x22\x11\x11"}
@@ -72,6 +74,9 @@ def read_header(data: bytes) -> Header:
     )
     if suits_hardware:
         return Header(width, height, orientation or 1, "hardware")
+    is_one_scan = frame_kind == _BASELINE and data[start] == components
+    if not is_one_scan and data.count(bytes([0xFF, _SCAN]), end) >= _MAX_SCANS:
+        raise TooLarge(f"the JPEG is over the limit of {_MAX_SCANS} scans")
     return Header(width, height, orientation or 1, "pillow" if components == 4 else "libjpeg")
 
 
