@@ -117,6 +117,24 @@ def test_a_motion_jpeg_frame_needs_no_huffman_tables(detect, picture, original):
     )
 
 
+@pytest.mark.parametrize(
+    ("sound", "odd"),
+    [
+        (b"\xff\xdb", b"\0\0\xff\xdb"),
+        (b"\xff\xda", b"\0\0\xff\xda"),
+        (b"\xff\xd9", bytes(16) + b"\xff\xd9"),
+        (b"JFIF\0\1", b"JFIF\0\2"),
+    ],
+    ids=["before the tables", "before the scan", "before the end", "JFIF 2"],
+)
+def test_a_cameras_stray_bytes_do_no_harm(detect, picture, original, sound, odd):
+    exif = Image.Exif()
+    exif[0x112] = 3
+    data = save(picture.rotate(180), "JPEG", quality=95, exif=exif)
+    assert sound in data
+    assert_alike(detect(data.replace(sound, odd, 1)), original)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 1), (31, 33)])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_extreme_shapes(detect, size, kind):

@@ -79,13 +79,15 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise Malformed(f"the {kind} image is truncated or damaged: {error}".strip()) from None
 
 
-def _decode_jpeg(data: bytes, strict: bool = True) -> Pixels:
+def _decode_jpeg(data: bytes) -> Pixels:
     try:
-        pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB", strict=strict)
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB")
     except ValueError as error:
-        if strict and _HARMLESS.search(str(error)):
-            return _decode_jpeg(data, strict=False)
-        raise Malformed(f"the JPEG is truncated or damaged: {error}") from None
+        if not _HARMLESS.search(str(error)):
+            raise Malformed(f"the JPEG is truncated or damaged: {error}") from None
+        # Even when told to be lenient, simplejpeg refuses a file for a warning about its header.
+        with _opened(data) as image:
+            pixels = np.array(image.convert("RGB"))
     return pixels
 
 
