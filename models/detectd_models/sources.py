@@ -34,7 +34,7 @@ class Located(NamedTuple):
 
 def load(source: str, options: ImportOptions) -> Imported:
     """Import a file, a folder that holds one model, or `hf:OWNER/NAME`."""
-    path, importer = _download(source) if _on_hub(source) else _locate(Path(source))
+    path, importer = _download(source) if _on_hub(source) else _locate(source)
     for option in options.given():
         if option in _PARTICULAR and option not in importer.options:
             raise ModelError(f"--{option} does not apply to {source}, which is {importer.kind}")
@@ -62,7 +62,7 @@ def fingerprint(source: str, options: ImportOptions) -> str:
         if name != "name"
     }
     if not _on_hub(source):
-        path, importer = _locate(Path(source))
+        path, importer = _locate(source)
         source = _digest([path, *sorted(importer.files(path))])
     return hashlib.sha256(json.dumps([version("detectd"), source, facts]).encode()).hexdigest()
 
@@ -90,7 +90,12 @@ def _download(source: str) -> Located:
     )
 
 
-def _locate(path: Path) -> Located:
+def _locate(source: str) -> Located:
+    if not source:  # As a path, an unset shell variable would mean the working folder.
+        raise ModelError("SOURCE is empty; name a file, a folder or hf:OWNER/NAME")
+    if re.match(r"https?://", source, re.IGNORECASE):
+        raise ModelError(f"{source} is a URL; add the downloaded file, or hf:OWNER/NAME")
+    path = Path(source)
     if not path.exists():
         hint = " (a model on the hub is hf:OWNER/NAME)" if len(path.parts) == 2 else ""
         raise ModelError(f"{path} does not exist{hint}")

@@ -95,6 +95,13 @@ def test_what_is_no_model(run, tmp_path):
     assert "hf:OWNER/NAME" in run("add", "facebook/detr-resnet-50", status=1)
     assert "holds no model" in run("add", tmp_path, status=1)
     assert "Cannot download hf:a/b/c" in run("add", "hf:a/b/c", status=1)
+    assert "is a URL" in run("add", "https://example.com/best.onnx", status=1)
+
+
+def test_an_empty_source_is_not_the_working_folder(run, small, monkeypatch):
+    monkeypatch.chdir(small.parent)
+    assert "SOURCE is empty" in run("add", "", status=1)
+    assert "source version 1" in run("add", ".")
 
 
 @pytest.mark.parametrize(
