@@ -93,3 +93,10 @@ def test_the_source_is_never_overwritten(tmp_path):
     before = source.read_bytes()
     assert migrate(source, source).exit_code == 1
     assert source.read_bytes() == before
+
+
+def test_the_output_folder_is_made(tmp_path):
+    source = saved(graphs.efficient_nms().original(), tmp_path)
+    assert migrate(source, tmp_path / "out/new.onnx").exit_code == 0
+    nodes = onnx.load(tmp_path / "out/new.onnx").graph.node
+    assert "DetectdBatchedNms" in {node.op_type for node in nodes}

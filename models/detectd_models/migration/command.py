@@ -32,6 +32,7 @@ def migrate(source: Path, output: Path) -> None:
     try:
         model = onnx.load(source, "protobuf")
         replaced = rewrite(model)
+        output.parent.mkdir(parents=True, exist_ok=True)
         replace(output, model.SerializeToString())
     except DecodeError as error:
         raise ModelError(f"{source} is not an ONNX file, or is cut short") from error
