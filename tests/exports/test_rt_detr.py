@@ -76,5 +76,5 @@ def test_without_torch_it_says_what_to_install(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text('{"model_type": "d_fine"}')
     (tmp_path / "model.safetensors").touch()
     monkeypatch.setattr(rt_detr, "find_spec", lambda name: None)
-    with pytest.raises(ModelError, match=r"detectd\[torch\]"):
+    with pytest.raises(ModelError, match=r"\[torch\] extra"):
         sources.load(str(tmp_path), ImportOptions())

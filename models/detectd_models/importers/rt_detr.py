@@ -27,7 +27,7 @@ def load(path: Path, options: ImportOptions) -> Imported:
     if not (find_spec("torch") and find_spec("transformers")):
         raise ModelError(
             f"{path.parent} is a transformers checkpoint, which needs PyTorch to be imported:"
-            " pip install 'detectd[torch]', or add an ONNX export of it"
+            " install detectd with its [torch] extra, or add an ONNX export of it"
         )
     with importing(path.parent):
         facts = hub_facts(path)

@@ -63,7 +63,9 @@ def _load(path: Path) -> object:
     try:
         import torch
     except ImportError:
-        raise ModelError(f"Reading {path} needs torch: install detectd[torch]") from None
+        raise ModelError(
+            f"Reading {path} needs torch: install detectd with its [torch] extra"
+        ) from None
     try:
         # torchvision's own training script saves its arguments beside the weights.
         with torch.serialization.safe_globals([argparse.Namespace]), warnings.catch_warnings():
