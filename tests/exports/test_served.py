@@ -40,7 +40,8 @@ def test_coco_models_reach_their_reference_ap(shared, name):
 @pytest.fixture(scope="module")
 def faces(shared):
     folders = [shared / "models" / name for name in FACE_MODELS]
-    with serving.serve(*folders) as server, Client(server.url) as client:
+    # In FP16, UltraFace's near-tied scores can make NMS keep a neighbouring box.
+    with serving.serve(*folders, "--precision", "fp32") as server, Client(server.url) as client:
         yield client
 
 
