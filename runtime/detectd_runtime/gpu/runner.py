@@ -48,8 +48,10 @@ class GpuRunner:
         self._slots = deque(_Slot(engine) for _ in range(1 if manifest.masks else 2))
 
     def run(self, batch: Batch) -> Results:
+        # A batch that raised may have left a run going, and a health check has no valid row, yet
+        # must learn of a poisoned context.
+        self._stream.synchronize()
         if not any(batch.valid):
-            self._stream.synchronize()  # A health check still learns of a poisoned context.
             return Results.failed([Status.BAD_ROW] * len(batch.rows))
         parts = []
         running: deque[tuple[_Slot, NDArray[np.void]]] = deque()
