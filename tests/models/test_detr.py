@@ -54,7 +54,7 @@ def test_the_ready_entry_describes_the_default_model(default_model):
     config = triton_config.to_text(triton_config.configuration("detr-resnet-50", 1, manifest))
     ready = Path(__file__).parents[2] / "model_repository/detr-resnet-50"
     assert (ready / "config.pbtxt").read_text() == config
-    assert Manifest.model_validate_json((ready / "1/manifest.json").read_text()) == manifest
+    assert Manifest.read(ready / "1") == manifest
 
 
 def test_default_model_stays_far_inside_the_range_of_fp16(shared, default_model):

@@ -41,7 +41,7 @@ def whole_models(repository):
         entry = repository.get(home.name)
         for version in filter(Path.is_dir, home.iterdir()):
             assert {path.name for path in version.iterdir()} == FILES
-        beside = Manifest.model_validate_json((entry.folder / "manifest.json").read_bytes())
+        beside = Manifest.read(entry.folder)
         assert entry.manifest == beside
         assert onnx.load(entry.folder / "graph.onnx").doc_string == beside.labels[0]
         seen[home.name] = beside.labels[0]

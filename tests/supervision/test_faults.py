@@ -1,6 +1,7 @@
 """Processes die under load. With DETECTD_DEVICE=gpu the same tests run on the GPU."""
 
 import time
+from contextlib import contextmanager
 
 import httpx
 import psutil
@@ -163,14 +164,20 @@ def test_a_killed_worker_is_replaced_and_its_memory_released(source, photo):
     assert sum(reply.status != 200 for reply in replies) <= 4
 
 
-@pytest.mark.slow
-def test_one_of_two_tritons_killed_fails_no_request(repository, photo):
+@contextmanager
+def two_tritons_under_load(repository, photo):
     with (
         serving.triton(repository=repository.path) as first,
         serving.triton(repository=repository.path) as second,
         serving.serve("--triton", f"{first.grpc},{second.grpc}") as server,
         traffic.running(server, photo, callers=16) as replies,
     ):
+        yield first, second, replies
+
+
+@pytest.mark.slow
+def test_one_of_two_tritons_killed_fails_no_request(repository, photo):
+    with two_tritons_under_load(repository, photo) as (first, second, replies):
         for each in (first, second):
             kill(each, TRITON)
             serving.wait_for(lambda each=each: "starting it again" in each.log)
@@ -182,12 +189,7 @@ def test_one_of_two_tritons_killed_fails_no_request(repository, photo):
 @pytest.mark.slow
 def test_one_of_two_tritons_falling_silent_fails_no_request(repository, photo):
     """A machine that loses its power or its network closes no connection."""
-    with (
-        serving.triton(repository=repository.path) as first,
-        serving.triton(repository=repository.path) as second,
-        serving.serve("--triton", f"{first.grpc},{second.grpc}") as server,
-        traffic.running(server, photo, callers=16) as replies,
-    ):
+    with two_tritons_under_load(repository, photo) as (first, _, replies):
         serving.wait_for(lambda: calls_answered(first) > 20)
         silent = [psutil.Process(first.process.pid), *first.descendants(TRITON)]
         for process in silent:
