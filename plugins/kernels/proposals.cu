@@ -13,6 +13,8 @@ namespace {
 constexpr int kThreads = 256;
 // The runs that a thread searches at once, so that their loads overlap.
 constexpr int kSearches = 8;
+// The first candidates offered to NMS are few, since their survivors screen those that follow.
+constexpr int kFirstOffer = 384;
 
 // A list of boxes, best first, for each level of each image.
 struct Lists {
@@ -127,12 +129,13 @@ __global__ void __launch_bounds__(kRun) suppress_level(const __grid_constant__ P
     const int count = min(candidates.length, problem.heads.levels[blockIdx.x].size);
     Suppression suppression(memory, problem.survivors.list(list, kept.length), kept.length,
                             {problem.iou, refinement.extra});
-    for (int first = 0; first < count && !suppression.full(); first += kRun) {
+    for (int first = 0, length = kFirstOffer; first < count && !suppression.full();
+         first += length, length = kRun) {
         const int rank = min(first + int(threadIdx.x), count - 1);
         const float4 box = candidates.boxes[rank];
         const float score = candidates.scores[rank];
         const bool competes = score > -INFINITY && refinement.keeps(box);
-        const int place = suppression.offer(box, competes ? 0 : -1, min(kRun, count - first));
+        const int place = suppression.offer(box, competes ? 0 : -1, min(length, count - first));
         if (place < 0) continue;
         kept.boxes[place] = box;
         kept.scores[place] = score;

@@ -2,52 +2,17 @@
 #pragma once
 
 #include "kernels/ranking.cuh"
+#include "kernels/survivors.cuh"
 
 namespace detectd {
-
-struct Overlap {
-    float iou;
-    // Added to every width and height: 1 where corners are inclusive pixels.
-    float offset;
-
-    // Rounds where torchvision and the twin do, with no fused multiply, so all three agree exactly.
-    __device__ bool operator()(float4 a, float4 b) const {
-        const float width = fminf(a.z, b.z) - fmaxf(a.x, b.x) + offset;
-        const float height = fminf(a.w, b.w) - fmaxf(a.y, b.y) + offset;
-        if (width <= 0 || height <= 0) return false;
-        const float shared = __fmul_rn(width, height);
-        return shared / (area(a) + area(b) - shared) > iou;
-    }
-
-    __device__ float area(float4 box) const {
-        return __fmul_rn(box.z - box.x + offset, box.w - box.y + offset);
-    }
-};
-
-// Up to this many survivors stay in shared memory. More need a Survivors in the workspace.
-constexpr int kNearSurvivors = 384;
-
-struct Survivors {
-    float4* boxes;
-    int* groups;
-
-    // Room for `lists` lists of `limit`, where shared memory would not do.
-    static Survivors take(Arena& arena, size_t lists, int limit) {
-        const size_t count = limit > kNearSurvivors ? lists * limit : 0;
-        return {arena.take<float4>(count), arena.take<int>(count)};
-    }
-    __device__ Survivors list(size_t index, int limit) const {
-        return {boxes + index * limit, groups + index * limit};
-    }
-};
 
 struct SuppressionMemory {
     float4 boxes[kRun];
     float4 kept_boxes[kNearSurvivors];
+    Survivors::Tag kept_tags[kNearSurvivors];
     int groups[kRun];
-    int kept_groups[kNearSurvivors];
     unsigned beaten_by[32];
-    bool has_work[32];
+    int alive_in_warp[32];
     unsigned struck;
     unsigned surviving;
 };
@@ -56,10 +21,7 @@ class Suppression {
 public:
     // `far` is used only if `limit` is over kNearSurvivors.
     __device__ Suppression(SuppressionMemory& memory, Survivors far, int limit, Overlap overlap)
-        : memory_(memory),
-          kept_(limit > kNearSurvivors ? far : Survivors{memory.kept_boxes, memory.kept_groups}),
-          limit_(limit),
-          overlap_(overlap) {}
+        : memory_(memory), far_(far), limit_(limit), overlap_(overlap) {}
 
     __device__ int count() const { return min(count_, limit_); }
     __device__ bool full() const { return count_ >= limit_; }
@@ -67,54 +29,72 @@ public:
     // Thread i offers the i-th of `count` candidates. Boxes compete within a group, and a negative
     // group withdraws one. Returns the candidate's place among the survivors, or -1.
     __device__ int offer(float4 box, int group, int count) {
-        // In a crowd, the first survivors of earlier runs strike nearly all of a later one.
+        // In a crowd, the survivors of earlier runs strike nearly all of a later one. What is left
+        // closes ranks, and only that goes through the serial steps.
         const int screened = min(count_, kMostScreened);
-        if (threadIdx.x >= count) group = -1;
-        for (int kept = 0; kept < screened && group >= 0 && overlap_.iou < 1; ++kept) {
-            if (strikes(kept, box, group)) group = -1;
-        }
-        memory_.boxes[threadIdx.x] = box;
-        memory_.groups[threadIdx.x] = group;
-        const bool has_work = __any_sync(kWholeWarp, group >= 0);
-        if (threadIdx.x % 32 == 0) memory_.has_work[threadIdx.x / 32] = has_work;
+        const bool alive = threadIdx.x < count && !is_out(box, group, 0, screened, 1);
+        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+        const unsigned alive_lanes = __ballot_sync(kWholeWarp, alive);
+        if (lane == 0) memory_.alive_in_warp[warp] = __popc(alive_lanes);
         if (threadIdx.x == 0) memory_.struck = 0;
         __syncthreads();
-        unsigned warps = __ballot_sync(kWholeWarp, memory_.has_work[threadIdx.x % 32]);
-        if (!warps) __syncthreads();  // No warp may start another offer while one still reads this.
+        const int in_warp = memory_.alive_in_warp[lane], total = warp_reduce(in_warp, Sum());
+        const int slot = warp_reduce(lane < warp ? in_warp : 0, Sum()) + before(alive_lanes, lane);
+        if (alive) {
+            memory_.boxes[slot] = box;
+            memory_.groups[slot] = group;
+        }
+        if (threadIdx.x >= total) memory_.groups[threadIdx.x] = -1;
+        __syncthreads();
+
         int place = -1;
-        for (; warps && !full(); warps &= warps - 1) {
-            const int first = 32 * (__ffs(warps) - 1);
+        for (int first = 0; first < total && !full(); first += 32) {
             compare(first, screened);
             __syncthreads();
-            if (threadIdx.x / 32 == first / 32) place = settle();
+            if (warp == 0) settle(first);
             __syncthreads();
-            count_ += __popc(memory_.surviving);
+            const unsigned surviving = memory_.surviving;
+            if (alive && slot / 32 == first / 32 && (surviving >> slot % 32 & 1)) {
+                place = count_ + before(surviving, slot % 32);
+            }
+            count_ += __popc(surviving);
         }
-        return place;
+        return place < limit_ ? place : -1;
     }
 
 private:
-    static constexpr int kMostScreened = 128;
+    // Screening is wasted on the candidates after the one that fills the list, so it is bounded.
+    static constexpr int kMostScreened = 256;
 
-    __device__ bool strikes(int kept, float4 box, int group) const {
-        return kept_.groups[kept] == group && overlap_(kept_.boxes[kept], box);
+    __device__ static int before(unsigned lanes, int lane) {
+        return __popc(lanes & ((1u << lane) - 1));
+    }
+
+    // Two calls, so that the compiler knows which memory each one reads.
+    template <class Use>
+    __device__ auto with_survivors(Use use) const {
+        return limit_ > kNearSurvivors ? use(far_)
+                                       : use(Survivors{memory_.kept_boxes, memory_.kept_tags});
+    }
+
+    __device__ bool is_out(float4 box, int group, int first, int end, int step) const {
+        if (group < 0 || first >= end || !(overlap_.iou < 1)) return group < 0;
+        return with_survivors([&](const Survivors& kept) {
+            return kept.strike(box, group, overlap_, first, end, step);
+        });
     }
 
     // Each lane takes one of 32 candidates. The warps share out the survivors so far, and each also
     // takes one of the 32 as a rival of those before it.
     __device__ void compare(int first, int screened) {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-        const float4 box = memory_.boxes[first + lane];
         const int group = memory_.groups[first + lane];
-        bool struck = false, beats = false;
-        if (overlap_.iou < 1 && group >= 0) {
-            for (int kept = screened + warp; kept < count_; kept += 32) {
-                struck |= strikes(kept, box, group);
-            }
-            beats = lane < warp && memory_.groups[first + warp] == group &&
-                    overlap_(box, memory_.boxes[first + warp]);
-        }
-        const unsigned struck_lanes = __ballot_sync(kWholeWarp, struck);
+        const float4 box = group < 0 ? float4{} : memory_.boxes[first + lane];
+        const bool beats = overlap_.iou < 1 && group >= 0 && lane < warp &&
+                           memory_.groups[first + warp] == group &&
+                           overlap_(box, memory_.boxes[first + warp]);
+        const bool out = is_out(box, group, screened + warp, count_, 32);
+        const unsigned struck_lanes = __ballot_sync(kWholeWarp, out);
         const unsigned beating_lanes = __ballot_sync(kWholeWarp, beats);
         if (lane == 0) {
             if (struck_lanes) atomicOr(&memory_.struck, struck_lanes);
@@ -122,31 +102,33 @@ private:
         }
     }
 
-    // The warp that offered the 32 decides among them. Each step makes at least one more lane
-    // final, so the fixed point is the greedy result; it takes two or three steps, not 32.
-    __device__ int settle() {
-        const int lane = threadIdx.x % 32, group = memory_.groups[threadIdx.x];
-        const bool alive = group >= 0 && !(memory_.struck >> lane & 1);
+    // One warp decides among the 32. Each step makes at least one more lane final, so the fixed
+    // point is the greedy result; it takes two or three steps, not 32.
+    __device__ void settle(int first) {
+        const int lane = threadIdx.x;
+        const bool alive = !(memory_.struck >> lane & 1);
         const unsigned rivals = memory_.beaten_by[lane];
-        unsigned surviving = 0, before;
+        unsigned surviving = 0, previous;
         do {
-            before = surviving;
-            surviving = __ballot_sync(kWholeWarp, alive && !(rivals & before));
-        } while (surviving != before);
+            previous = surviving;
+            surviving = __ballot_sync(kWholeWarp, alive && !(rivals & previous));
+        } while (surviving != previous);
         __syncwarp();
         if (lane == 0) {
             memory_.surviving = surviving;
             memory_.struck = 0;
         }
-        const int place = count_ + __popc(surviving & ((1u << lane) - 1));
-        if (!(surviving >> lane & 1) || place >= limit_) return -1;
-        kept_.boxes[place] = memory_.boxes[threadIdx.x];
-        kept_.groups[place] = group;
-        return place;
+        const int place = count_ + before(surviving, lane);
+        if (!(surviving >> lane & 1) || place >= limit_) return;
+        const float4 box = memory_.boxes[first + lane];
+        with_survivors([&](const Survivors& kept) {
+            kept.boxes[place] = box;
+            kept.tags[place] = {memory_.groups[first + lane], overlap_.share(box)};
+        });
     }
 
     SuppressionMemory& memory_;
-    const Survivors kept_;
+    const Survivors far_;
     const int limit_;
     const Overlap overlap_;
     int count_ = 0;
