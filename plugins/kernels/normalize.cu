@@ -9,6 +9,9 @@ constexpr int kThreads = 512;
 constexpr int kCacheLine = 128;
 // The blocks that share one image with `across_spatial`.
 constexpr int kMostParts = 128;
+// The images between one's sum and its scaling: enough that blocks seldom wait.
+constexpr int kLag = 3;
+constexpr int kInFlight = 4;
 
 struct Problem {
     const float* scales;
@@ -89,32 +92,75 @@ __device__ float block_sum(float value) {
     return warp_reduce(lane < kThreads / 32 ? sums[lane] : 0, Sum());
 }
 
+// No arithmetic gives this NaN.
+constexpr unsigned kUnsummed = ~0u;
+
+// A ticket counter, then the sums of every image's parts. All their bits begin set.
+size_t workspace(const Call& call) {
+    return call.attributes.flag("across_spatial") * sizeof(int) *
+           (1 + kMostParts * size_t(call.inputs[0].dim(0)));
+}
+
+// The cache is asked to drop these first, so that it keeps what is still to be read again.
 template <class P>
-__global__ void __launch_bounds__(kThreads) sum_squares(int size, const P* input, float* parts) {
-    float total = 0;
-#pragma unroll 4
-    for (unsigned at = blockIdx.x * kThreads + threadIdx.x; at < size; at += gridDim.x * kThreads) {
-        const P pack = input[blockIdx.y * size + at];
-        for (const float value : pack.items) total += value * value;
-    }
-    total = block_sum(total);
-    if (threadIdx.x == 0) parts[blockIdx.y * kMostParts + blockIdx.x] = total;
+using Bits = std::conditional_t<
+    sizeof(P) == 16, int4,
+    std::conditional_t<sizeof(P) == 8, int2, std::conditional_t<sizeof(P) == 4, int, short>>>;
+
+template <class P>
+__device__ P load_last_time(const P* from) {
+    const Bits<P> bits = __ldcs(reinterpret_cast<const Bits<P>*>(from));
+    return reinterpret_cast<const P&>(bits);
 }
 
 template <class P>
+__device__ void store_and_forget(P* to, P pack) {
+    __stcs(reinterpret_cast<Bits<P>*>(to), reinterpret_cast<const Bits<P>&>(pack));
+}
+
+// A block sums its part of one image, then scales that part of an earlier one, which is still in
+// the cache. It waits only for the sums of earlier tickets, which are made before any wait.
+template <class P>
 __global__ void __launch_bounds__(kThreads)
-    across_image(Problem problem, const float* parts, const P* __restrict__ input,
-                 P* __restrict__ output) {
-    // The last images are the likeliest to be in the cache still.
-    const int image = gridDim.y - 1 - blockIdx.y, size = problem.channels * problem.length;
-    const float part = threadIdx.x < gridDim.x ? parts[image * kMostParts + threadIdx.x] : 0;
-    const float inverse = rsqrtf(block_sum(part) + problem.epsilon);
-#pragma unroll 4
-    for (unsigned at = blockIdx.x * kThreads + threadIdx.x; at < size; at += gridDim.x * kThreads) {
-        P pack = input[image * size + at];
-        const float scale = problem.scale(at / problem.length);
-        for (auto& value : pack.items) value = float(value) * inverse * scale;
-        output[image * size + at] = pack;
+    across_image(Problem problem, int batch, int parts, unsigned* progress, const P* input,
+                 P* output) {
+    __shared__ int ticket;
+    if (threadIdx.x == 0) ticket = atomicAdd(progress, 1) + 1;
+    __syncthreads();
+    volatile unsigned* sums = progress + 1;
+    const int summed = ticket / parts, scaled = summed - kLag;
+    const unsigned size = problem.channels * problem.length, step = parts * kThreads;
+    const unsigned first = ticket % parts * kThreads + threadIdx.x;
+    if (summed < batch) {
+        float total = 0;
+#pragma unroll kInFlight
+        for (unsigned at = first; at < size; at += step) {
+            const P pack = input[summed * size + at];
+            for (const float value : pack.items) total += value * value;
+        }
+        total = block_sum(total);
+        if (threadIdx.x == 0) sums[ticket] = __float_as_uint(total);
+        __syncthreads();
+    }
+    if (scaled < 0) return;
+    unsigned sum = 0;
+    if (threadIdx.x < parts) {
+        while ((sum = sums[scaled * parts + threadIdx.x]) == kUnsummed) __nanosleep(100);
+    }
+    const float inverse = rsqrtf(block_sum(__uint_as_float(sum)) + problem.epsilon);
+    for (unsigned start = first; start < size; start += kInFlight * step) {
+        P packs[kInFlight];
+#pragma unroll
+        for (unsigned item = 0, at = start; item < kInFlight; ++item, at += step) {
+            if (at < size) packs[item] = load_last_time(input + scaled * size + at);
+        }
+#pragma unroll
+        for (unsigned item = 0, at = start; item < kInFlight; ++item, at += step) {
+            if (at >= size) break;
+            const float scale = problem.scale(at / problem.length);
+            for (auto& value : packs[item].items) value = float(value) * inverse * scale;
+            store_and_forget(output + scaled * size + at, packs[item]);
+        }
     }
 }
 
@@ -126,11 +172,12 @@ void launch_with(const Call& call) {
     P* output = call.outputs[0].as<P>();
     if (call.attributes.flag("across_spatial")) {
         const int size = problem.channels * problem.length;
-        const Grid grid{dim3(std::min(ceil_div(size, 4 * kThreads), kMostParts), in.dim(0)),
-                        kThreads};
-        float* parts = static_cast<float*>(call.workspace);
-        launch(sum_squares<P>, grid, call.stream, size, in.as<P>(), parts);
-        return launch(across_image<P>, grid, call.stream, problem, parts, in.as<P>(), output);
+        const int batch = in.dim(0);
+        const int parts = std::min(ceil_div(size, kInFlight * kThreads), kMostParts);
+        cudaMemsetAsync(call.workspace, 0xFF, workspace(call), call.stream);
+        return launch(across_image<P>, {dim3(parts * (batch + kLag)), kThreads}, call.stream,
+                      problem, batch, parts, static_cast<unsigned*>(call.workspace), in.as<P>(),
+                      output);
     }
     // As wide as the registers allow, and at least a cache line or a warp.
     int lanes = kKept<P>;
@@ -152,11 +199,6 @@ void run(const Call& call) {
 }
 
 Shapes shapes(const Attributes&, const Shapes& in) { return {in[0]}; }
-
-size_t workspace(const Call& call) {
-    return call.attributes.flag("across_spatial") * sizeof(float) * kMostParts *
-           call.inputs[0].dim(0);
-}
 
 const Row row({
     "DetectdNormalize",

@@ -12,6 +12,7 @@ from tests.operators.device import KernelWork
 CHOSEN = {
     "DetectdBatchedNms": ("caffe",),
     "DetectdDenseDecode": ("v8-seg",),
+    "DetectdNormalize": ("ssd", "image"),
     "DetectdRegion": ("voc", "tree-one-class-a-box"),
     "DetectdTopK": ("image-best", "class-short"),
 }

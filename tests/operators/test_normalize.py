@@ -36,5 +36,6 @@ class TestKernel(Checks):
         Case("shallow", {}, maps(3, 48, 50, 3)),
         Case("odd", {}, maps(70, 5, 7, 70)),
         Case("image", {"across_spatial": 1}, maps(20, 32, 32, 20)),
+        Case("many-parts", {"across_spatial": 1}, maps(9, 175, 173, 9)),
         Case("odd-image", {"across_spatial": 1}, maps(5, 5, 7, 1)),
     )
