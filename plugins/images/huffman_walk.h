@@ -31,7 +31,7 @@ struct ScanCode {
 // A step is the bits that a code and its value take, and above them the coefficients they cover.
 // Zero is no valid step.
 using Step = uint16_t;
-constexpr uint32_t kEndOfBlock = 128;
+constexpr uint32_t kEndOfBlock = 128, kLongestStepBits = 16 + 11;
 
 DETECTD_ANYWHERE Step findStep(const ScanCode& code, int table, uint32_t window, int shortest,
                                int longest) {
@@ -72,7 +72,11 @@ struct Walk {
 };
 
 DETECTD_ANYWHERE uint32_t bigEndian(uint32_t word) {
-  return word << 24 | (word & 0xFF00) << 8 | (word >> 8 & 0xFF00) | word >> 24;
+#ifdef __CUDA_ARCH__
+  return __byte_perm(word, 0, 0x0123);
+#else
+  return __builtin_bswap32(word);
+#endif
 }
 
 // Walks from `from` to the first code at or after `stop`, in an interval that ends at bit `end`.
@@ -82,39 +86,46 @@ DETECTD_ANYWHERE Walk walk(const ScanCode& code, const Step* lookup, const uint3
                            Cursor from, uint32_t stop, uint32_t end) {
   uint32_t bit = from.bit, block = from.block, coefficient = from.coefficient, blocks = 0;
   const uint32_t selectors = code.selectors, cycle = code.cycle;
-  uint32_t index = bit / 32;
-  uint64_t held = uint64_t{bigEndian(words[index])} << 32 | bigEndian(words[index + 1]);
+  const auto dcTable = [=](uint32_t of) { return selectors >> 2 * of & 1; };
+  const auto acTable = [=](uint32_t of) { return 2 | (selectors >> (2 * of + 1) & 1); };
+  uint32_t table = coefficient ? acTable(block) : dcTable(block), index = bit / 32;
+  uint32_t high = bigEndian(words[index]), low = bigEndian(words[index + 1]);
   uint32_t ahead = words[index + 2];  // Loaded a word early, to hide its latency.
-  bool faulty = false;
+  uint32_t faulty = 0;
+  // The threads of a warp are at different kinds of code, so a common one takes no branch.
   while (bit < stop) {
-    if (bit / 32 != index) {
-      held = held << 32 | bigEndian(ahead);
-      ahead = words[++index + 2];
-    }
-    const uint32_t window = (held << bit % 32) >> 48;
-    const uint32_t selector = selectors >> 2 * block;
-    const int table = coefficient == 0 ? selector & 1 : 2 + (selector >> 1 & 1);
+    const bool crossed = bit / 32 != index;
+    high = crossed ? low : high;
+    low = crossed ? bigEndian(ahead) : low;
+    index = bit / 32;
+    ahead = words[index + 2];
+    const uint32_t window = (uint64_t{high} << 32 | low) << bit % 32 >> 48;
     uint32_t step = lookup[table << kLookupBits | window >> (16 - kLookupBits)];
-    if (step == 0 && window >= code.tables[table].limits[kLookupBits]) {
-      step = findStep(code, table, window, kLookupBits + 1, 16);
-    }
-    if (step == 0 || bit + (step & 255) > end) {
-      const bool padding = coefficient == 0 && end - bit < 8;
-      faulty |= !padding;
-      bit = padding ? end : bit + 1;
-      continue;
+    const uint32_t following = block + 1 == cycle ? 0 : block + 1;
+    const uint32_t nextDc = dcTable(following), ac = acTable(block);
+    if (step == 0 || end - bit < kLongestStepBits) {
+      if (step == 0 && window >= code.tables[table].limits[kLookupBits]) {
+        step = findStep(code, table, window, kLookupBits + 1, 16);
+      }
+      if (step == 0 || bit + (step & 255) > end) {
+        const bool padding = coefficient == 0 && end - bit < 8;
+        faulty |= !padding;
+        bit = padding ? end : bit + 1;
+        continue;
+      }
     }
     bit += step & 255;
     coefficient += step >> 8;
-    if (coefficient >= 64) {
-      faulty |= coefficient > 64 && coefficient < kEndOfBlock;
-      coefficient = 0;
-      block = block + 1 == cycle ? 0 : block + 1;
-      ++blocks;
-    }
+    const bool whole = coefficient >= 64;
+    faulty |= (coefficient > 64) & (coefficient < kEndOfBlock);
+    table = whole ? nextDc : ac;
+    block = whole ? following : block;
+    coefficient = whole ? 0 : coefficient;
+    blocks += whole;
   }
   faulty |= bit == end && coefficient != 0;
-  return {{bit, static_cast<uint16_t>(block), static_cast<uint16_t>(coefficient)}, blocks, faulty};
+  const Cursor exit{bit, static_cast<uint16_t>(block), static_cast<uint16_t>(coefficient)};
+  return {exit, blocks, faulty != 0};
 }
 
 }  // namespace detectd::images

@@ -59,6 +59,9 @@ Loader::Layout Loader::plan(const Source* sources, int count, int32_t* statuses)
       }
       image.endsAt = take(layout.staged, image.header.intervals() * sizeof(uint32_t));
       image.decodedAt = take(layout.decoded, decodedSize(source.view));
+      const uint32_t stretches = stretchCount(image.header, source.length);
+      image.stretchesAt = take(layout.decoded, stretches * sizeof(StretchCopies));
+      layout.stretches = std::max(layout.stretches, stretches);
     }
     // The header that is not copied leaves the room that walk() reads past a scan.
     image.stagedAt = take(layout.staged, source.length);
@@ -96,7 +99,9 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
       scans[files.bytes.size()] = {image.header,
                                    reinterpret_cast<uint32_t*>(uploaded + image.stagedAt),
                                    reinterpret_cast<uint32_t*>(uploaded + image.endsAt),
-                                   statuses + image.firstRow, image.rows};
+                                   reinterpret_cast<StretchCopies*>(decoded + image.stretchesAt),
+                                   statuses + image.firstRow,
+                                   image.rows};
       files.bytes.push_back(source.bytes);
       files.lengths.push_back(length);
       files.targets.push_back({{pixels}, {size_t{3} * source.view.width}});
@@ -109,7 +114,7 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
   if (!files.bytes.empty()) {
     // The check runs on the multiprocessors while the JPEG engines decode.
     check(checkScans(reinterpret_cast<Scan*>(uploaded + layout.scansAt), files.bytes.size(),
-                     kSendPixels, uploadStream_.get()));
+                     layout.stretches, kSendPixels, uploadStream_.get()));
     decode(*slot.decoder, files, scans);
     join(decodeStream_, stream);
   }

@@ -35,12 +35,13 @@ class Loader {
   struct Placed {
     int firstRow, rows;
     JpegHeader header;
-    size_t stagedAt, endsAt, decodedAt;
+    size_t stagedAt, endsAt, decodedAt, stretchesAt;
   };
 
   struct Layout {
     std::vector<Placed> images;
     int rows = 0;
+    uint32_t stretches = 0;
     size_t scansAt = 0, staged = 0, decoded = 0;
   };
 

@@ -14,15 +14,27 @@ namespace detectd::images {
 // Restart intervals are walked by one thread each, which bounds how long they may be.
 constexpr uint32_t kLongestIntervalBits = 8 << 17;
 
+// What one block of threads found in its stretch of a scan that has no restart markers.
+struct Stretch {
+  Cursor entry;
+  Walk walk;
+};
+using StretchCopies = Stretch[2];
+
 struct Scan {
   JpegHeader header;
   const uint32_t* words;  // What unstuff() wrote.
   const uint32_t* ends;
-  int32_t* statuses;  // Of the rows that show this file.
+  StretchCopies* stretches;  // Room for stretchCount() of them.
+  int32_t* statuses;         // Of the rows that show this file.
   int rows;
 };
 
-// Sets the statuses of each scan that is not whole to `refusal`.
-cudaError_t checkScans(const Scan* scans, int count, int32_t refusal, cudaStream_t stream);
+// The most stretches that a file of `length` bytes is checked in.
+uint32_t stretchCount(const JpegHeader& header, size_t length);
+
+// Sets the statuses of each scan that is not whole to `refusal`. `stretches` is their largest count.
+cudaError_t checkScans(const Scan* scans, int count, uint32_t stretches, int32_t refusal,
+                       cudaStream_t stream);
 
 }  // namespace detectd::images

@@ -131,6 +131,25 @@ def test_a_file_of_another_size_than_declared_is_refused():
     assert decoding(manifest)([jpeg_item(manifest, file, 64, 48)])[0] == [Status.SEND_PIXELS]
 
 
+@pytest.mark.parametrize("sampling", [*jpegs.SAMPLINGS, "grey"])
+@pytest.mark.parametrize("restart", [0, 7])
+def test_the_parallel_check_gives_the_verdicts_of_one_walk(accepts, sampling, restart):
+    """Flat bars repeat their codes, so a walk that guesses its start there stays out of step."""
+    size, random = (1920, 1080), np.random.default_rng(0)
+    pixels = jpegs.picture(0, *size)
+    pixels[:100] = pixels[300:800] = pixels[900:] = 0
+    file = jpegs.encode(pixels, sampling, restart)
+    files = [file, *jpegs.shortened(file)]
+    for at in random.integers(1000, len(file) - 40, 56).tolist():
+        files.append(file[:at] + bytes([file[at] ^ 4]) + file[at + 1 + at % 2 * 30 :])
+    manifest, statuses = manifest_of(8, 8), []
+    load = decoding(manifest)
+    for start in range(0, len(files), 16):
+        statuses += load([jpeg_item(manifest, f, *size) for f in files[start : start + 16]])[0]
+    assert statuses[0] == Status.OK
+    assert [status == Status.OK for status in statuses] == accepts(files)
+
+
 def test_a_damaged_file_never_shows_an_earlier_image():
     """Whatever is accepted must look the same after a black image as after a white one."""
     size = (333, 251)
