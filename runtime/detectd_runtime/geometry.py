@@ -1,5 +1,6 @@
 """Where an image lies in the network's input, and the way back."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,20 @@ def place(manifest: Manifest, width: int, height: int) -> Rect:
 
 def to_image(boxes: NDArray[np.float32], crop: Rect, placement: Rect) -> NDArray[np.float64]:
     """Map corner boxes from the network's input to the image, clipped to the part shown."""
-    scale = (crop.width / placement.width, crop.height / placement.height)
-    corners = (boxes.reshape(-1, 2) - np.array(placement[:2], np.float64)) * scale
-    corners = np.minimum(np.maximum(corners, 0), crop[2:]) + crop[:2]
-    mapped: NDArray[np.float64] = corners.reshape(-1, 4)
+    shift, scale, size, origin = _way_back(crop, placement)
+    mapped = boxes.astype(np.float64)
+    mapped -= shift
+    mapped *= scale
+    np.minimum(np.maximum(mapped, 0.0, out=mapped), size, out=mapped)
+    mapped += origin
     return mapped
+
+
+@lru_cache(maxsize=1024)
+def _way_back(crop: Rect, placement: Rect) -> tuple[NDArray[np.float64], ...]:
+    """Making these arrays takes longer than the arithmetic on a photo's few boxes."""
+    scale = (crop.width / placement.width, crop.height / placement.height)
+    return tuple(np.array([2 * pair for pair in (placement[:2], scale, crop[2:], crop[:2])]))
 
 
 def mask_windows(
