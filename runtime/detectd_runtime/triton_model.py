@@ -14,6 +14,7 @@ from detectd_runtime.batch import Batch
 from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.manifest import Manifest, Precision
 from detectd_runtime.probe import probe
+from detectd_runtime.regions import Regions
 from detectd_runtime.results import Results
 from detectd_runtime.runner import Runner
 from detectd_runtime.watchdog import Watched
@@ -26,6 +27,7 @@ class TritonPythonModel:
         folder = Path(args["model_repository"], args["model_version"])
         self._manifest = Manifest.read(folder)
         self._row_size = wire.row_type(self._manifest.filter_words).itemsize
+        self._regions = Regions()
         choice = device.choose(os.environ.get("DETECTD_DEVICE", "auto"))
         self._runner, precision = _open_runner(choice, folder, self._manifest, args)
         # A model that cannot run must fail to load, so that its last version goes on serving.
@@ -39,16 +41,21 @@ class TritonPythonModel:
         self._info = info.model_dump_json().encode()
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        buffers = [_input(request, wire.DATA) for request in requests]
-        tables = [_input(request, wire.TABLE) for request in requests]
-        # A malformed table counts as empty here, and fails alone below.
-        tables = [table[:0] if len(table) % self._row_size else table for table in tables]
+        buffers, tables = zip(*map(self._read, requests), strict=True)
         sizes = [len(table) // self._row_size for table in tables]
         batch = Batch.gather(self._manifest, buffers, tables)
         results = self._runner.run(batch) if any(sizes) else Results.failed([])
         return [
             self._respond(request, found)
             for request, found in zip(requests, results.pack(sizes), strict=True)
+        ]
+
+    def _read(self, request: Any) -> tuple[Any, Any]:
+        """Return a request's data and table. A table that is of no use counts as empty."""
+        table, region = _input(request, wire.TABLE), self._regions.find(request.parameters())
+        usable = len(table) % self._row_size == 0 and (region is None or len(region))
+        return _input(request, wire.DATA) if region is None else region, table if usable else table[
+            :0
         ]
 
     def _respond(self, request: Any, found: bytes) -> Any:

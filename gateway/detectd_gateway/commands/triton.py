@@ -81,7 +81,7 @@ def triton(
     ]
 
     async def start(supervisor: Supervisor) -> None:
-        names = await supervisor.start_triton(orders, address, flags, drain=True)
+        names = await supervisor.start_triton(orders, address, flags, private=False)
         click.echo(
             f"Triton is running {', '.join(names)} on the {choice.device.upper()}\n"
             f"  gRPC     {address}\n"

@@ -34,7 +34,7 @@ class Gateway(NamedTuple):
             served = f"the models of Triton at {self.triton.partition(':')[2].lstrip('/')}"
         else:
             target, flags = private_address(children.folder)
-            names = await supervisor.start_triton(self.triton, target, flags, drain=False)
+            names = await supervisor.start_triton(self.triton, target, flags, private=True)
             supervisor.at_exit(workers.stop)  # Now they must finish before Triton goes.
             default = self.default_model or min(names, default=None)
             orders = Orders(self.settings, grpc_address, default, target, children.folder)

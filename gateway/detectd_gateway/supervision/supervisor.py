@@ -15,7 +15,7 @@ from detectd_gateway.supervision.keeper import Keeper
 from detectd_gateway.supervision.stage import Runner, Stage
 from detectd_gateway.supervision.triton_process import TritonExited, TritonProcess
 from detectd_models.repository import Repository
-from detectd_runtime import libraries
+from detectd_runtime import libraries, regions
 from detectd_runtime.device import Choice
 
 
@@ -38,16 +38,20 @@ class Supervisor:
         self.duties: list[Callable[[], Coroutine[Any, Any, None]]] = []
 
     async def start_triton(
-        self, orders: TritonOrders, target: str, flags: list[str], drain: bool
+        self, orders: TritonOrders, target: str, flags: list[str], private: bool
     ) -> list[str]:
-        """Start a Triton that listens at `target` by these flags, and return its models' names."""
+        """Start a Triton that listens at `target` by these flags, and return its models' names.
+
+        A `private` one has no callers but our own workers, which have drained before it stops.
+        """
         installed = installation.prepare(orders.home, self.children.folder)
         installed.environment["DETECTD_DEVICE"] = orders.device.device
+        installed.environment[regions.PREFIX_VARIABLE] = self.children.prefix if private else ""
         triton = TritonProcess(self.children, installed, target, flags + _runner_flags(orders))
         stage = Stage(self.children, orders.device, orders.runner)
         keeper = Keeper(orders.repository, stage, triton)
         self.at_exit(triton.connection.close)
-        self.at_exit(triton.stop, drain)
+        self.at_exit(triton.stop, not private)
         try:
             await keeper.start()
         except (TritonExited, OSError) as error:

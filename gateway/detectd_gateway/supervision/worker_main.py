@@ -21,7 +21,7 @@ async def serve(orders: Orders, listener: socket.socket) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     if scratch := orders.scratch:
         connection = Connection(orders.triton)
-        lanes = Lanes(connection, scratch / HTTP_SOCKET, region_prefix(scratch, os.getpid()))
+        lanes = Lanes(scratch / HTTP_SOCKET, region_prefix(scratch, os.getpid()))
     else:
         connection, lanes = Connection(orders.triton, outside=True), None
     catalog = Catalog(connection, orders.default_model, lanes)

@@ -1,7 +1,6 @@
 """The gateway's worker processes, which share its two ports."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import pickle
@@ -14,11 +13,10 @@ from typing import NamedTuple
 
 import click
 
-from detectd_gateway.errors import Unavailable
 from detectd_gateway.settings import Settings
 from detectd_gateway.supervision import ports
 from detectd_gateway.supervision.children import Children
-from detectd_gateway.triton import Connection, lanes
+from detectd_gateway.supervision.janitor import delete_shared_memory
 
 DRAIN_SECONDS = 25
 
@@ -100,14 +98,7 @@ class Workers:
             dead = self._processes[slot]
             log.error("replacing worker %d, which exited with %d", dead.pid, await dead.wait())
             await self._children.end(dead)
+            delete_shared_memory(region_prefix(self._children.folder, dead.pid))
             self._processes[slot] = await self._spawn(self._listeners[slot])
             if not await self._instruct(self._processes[slot]):
                 await asyncio.sleep(1)
-            await self._release_regions(dead.pid)
-
-    async def _release_regions(self, pid: int) -> None:
-        if self._orders.scratch:
-            connection = Connection(self._orders.triton)
-            with contextlib.suppress(Unavailable):
-                await lanes.release(connection, region_prefix(self._orders.scratch, pid))
-            await connection.close()

@@ -86,8 +86,6 @@ class Catalog:
         for count in itertools.count():
             await asyncio.sleep(POLL_SECONDS)
             await self._poll(check=count % POLLS_PER_CHECK == 0)
-            if self._lanes:
-                await self._lanes.sweep()
 
     async def _poll(self, check: bool) -> None:
         self._index, before = await self._read_index(), self._index or {}

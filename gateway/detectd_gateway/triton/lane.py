@@ -13,7 +13,7 @@ from typing import NamedTuple
 import orjson
 
 from detectd_gateway.triton.connection import Stalled
-from detectd_runtime import wire
+from detectd_runtime import regions, wire
 
 REGION_BYTES = 8 * 2**20
 
@@ -22,17 +22,16 @@ _REQUEST = (
     b"Inference-Header-Content-Length: %d\r\nContent-Length: %d\r\n\r\n%s%s"
 )
 _INPUTS = (
-    b'{"parameters":{"binary_data_output":true},"inputs":['
+    b'{"parameters":{"binary_data_output":true,"%s":"%%s"},"inputs":['
     b'{"name":"%s","datatype":"UINT8","shape":[1,%%d],"parameters":{"binary_data_size":%%d}},'
-    b'{"name":"%s","datatype":"UINT8","shape":[1,%%d],'
-    b'"parameters":{"shared_memory_byte_size":%%d,"shared_memory_region":"%%s"}}]}'
-) % (wire.TABLE.encode(), wire.DATA.encode())
+    b'{"name":"%s","datatype":"UINT8","shape":[1,1],"data":[0]}]}'
+) % (regions.PARAMETER.encode(), wire.TABLE.encode(), wire.DATA.encode())
 _BODY_LENGTH = re.compile(rb"\nContent-Length: (\d+)")
 _JSON_LENGTH = re.compile(rb"\nInference-Header-Content-Length: (\d+)")
 
 
 class Lane(NamedTuple):
-    """A region that Triton knows by `name`, and a connection. It carries one call at a time."""
+    """A region that runners find by `name`, and a connection. It carries one call at a time."""
 
     name: str
     memory: mmap.mmap
@@ -50,8 +49,9 @@ class Lane(NamedTuple):
         if self.writer.is_closing():
             return None
         self.memory.seek(0)
-        size = sum(map(self.memory.write, buffers))
-        inputs = _INPUTS % (len(table), len(table), size, size, self.name.encode())
+        for buffer in buffers:
+            self.memory.write(buffer)
+        inputs = _INPUTS % (self.name.encode(), len(table), len(table))
         self.writer.write(_REQUEST % (*model, len(inputs), len(inputs) + len(table), inputs, table))
 
         started = time.monotonic()
@@ -68,6 +68,7 @@ class Lane(NamedTuple):
     def close(self) -> None:
         self.writer.close()
         self.memory.close()
+        (regions.FOLDER / self.name).unlink(missing_ok=True)
 
     async def _read_outputs(self) -> dict[str, bytes] | None:
         head = await self.reader.readuntil(b"\r\n\r\n")
