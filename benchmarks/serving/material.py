@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -21,7 +22,10 @@ class Material:
         self.baselines = work / "baselines"
         self.paths = sorted((data / "coco" / "images").iterdir())
         self.coco = [path.read_bytes() for path in self.paths]
-        self.full_hd = [_full_hd(path) for path in self.paths[:128]]
+
+    @cached_property
+    def full_hd(self) -> list[bytes]:
+        return [_full_hd(path) for path in self.paths[:128]]
 
     def repository(self, name: str) -> Repository:
         """Each model has its own, so that a server holds only the one being measured."""

@@ -13,6 +13,13 @@ from detectd_gateway.supervision import installation, janitor
 from tests.serving import wait_for
 
 
+def lay_out(home):
+    """Install the wheel's Triton as NVIDIA's image has it. Return the variables that it needs."""
+    wheel = installation.prepare(None, home)
+    (home / "bin").symlink_to(wheel.executable.parent)
+    return {"LD_LIBRARY_PATH": wheel.environment["LD_LIBRARY_PATH"]}
+
+
 @contextlib.contextmanager
 def triton(repository, *flags, backend=None):
     """Yield its gRPC address. `backend` is the folder of one more backend, named as it is."""

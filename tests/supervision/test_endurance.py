@@ -21,14 +21,18 @@ ON_GPU = os.environ.get("DETECTD_DEVICE") == "gpu"
 
 def host_mib(server):
     processes = [psutil.Process(server.process.pid), *server.descendants()]
-    return sum(process.memory_info().rss for process in processes) / 2**20
+    return sum(process.memory_full_info().pss for process in processes) / 2**20
 
 
-def gpu_mib():
+def gpu_mib(server):
     if not ON_GPU:
         return 0
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(map(int, subprocess.check_output(query).split()))
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    lines = subprocess.check_output(query, text=True).splitlines()
+    used = dict(map(int, line.split(",")) for line in lines)
+    total = sum(used.get(process.pid, 0) for process in server.descendants())
+    assert total, "nvidia-smi does not list the server's processes"
+    return total
 
 
 def load(server, shared, *options):
@@ -77,7 +81,7 @@ def test_memory_is_flat_over_100_000_mixed_requests(shared, source, photo):
         with ThreadPoolExecutor(10) as pool:
             outcomes = sum(pool.map(send, [count // 10] * 10), Counter())
         assert all(status == expected for status, expected in outcomes), outcomes
-        return host_mib(server), gpu_mib()
+        return host_mib(server), gpu_mib(server)
 
     # A small input lets a CPU get through them in minutes.
     with serving.serve(source, *([] if ON_GPU else ["--size", 64])) as server:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import psutil
@@ -78,6 +79,7 @@ def test_readiness_falls_with_a_dead_stub_though_nobody_calls(repository, photo)
         assert traffic.detect(server, photo).status == 200
 
 
+# On the GPU a kernel really reads a wild address. On the CPU, this is how that looks from outside.
 POISONABLE = """
 import os, pathlib
 from detectd_runtime import triton_model
@@ -85,7 +87,10 @@ from detectd_runtime import triton_model
 class TritonPythonModel(triton_model.TritonPythonModel):
     def execute(self, requests):
         if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
-            raise RuntimeError("an illegal memory access was encountered")
+            if os.environ["DETECTD_DEVICE"] == "cpu":
+                raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
+            from detectd_runtime.gpu import images
+            images._library().detectd_gather_masks(8, 1, 8, 1, 8, None)
         return super().execute(requests)
 """
 
@@ -124,14 +129,14 @@ def test_one_stuck_instance_of_several_is_replaced(repository, source, photo, tm
 
 
 @pytest.mark.slow
-def test_a_stub_that_fails_every_call_is_replaced(repository, photo, tmp_path):
-    """This is what a poisoned CUDA context looks like from outside."""
+def test_a_stub_with_a_poisoned_context_is_replaced(repository, photo, tmp_path):
     (repository.get("m").folder / "model.py").write_text(POISONABLE)
     with (
         serving.serve(repository=repository.path, env={"POISON": str(tmp_path)}) as server,
         traffic.running(server, photo) as replies,
     ):
         recover(server, replies, lambda: poison(server, tmp_path))
+        assert "CUDA_ERROR_ILLEGAL_ADDRESS" in server.log
     assert_all_answered(replies)
 
 
@@ -152,10 +157,12 @@ def test_a_frozen_process_hangs_no_caller(source, photo, name):
 @pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_memory_released(source, photo):
     with serving.serve(source) as server, traffic.running(server, photo) as replies:
-        (triton,), (worker,) = server.descendants(TRITON), server.descendants(WORKER)
+        (worker,) = server.descendants(WORKER)
 
         def regions():
-            return [m for m in triton.memory_maps() if f"-worker-{worker.pid}-" in m.path]
+            mapped = [m.path for stub in server.descendants(STUB) for m in stub.memory_maps()]
+            paths = [*mapped, *map(str, Path("/dev/shm").iterdir())]
+            return [path for path in paths if f"-worker-{worker.pid}-" in path]
 
         assert regions()
         recover(server, replies, lambda: kill(server, WORKER))

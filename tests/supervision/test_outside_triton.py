@@ -4,7 +4,6 @@ import httpx
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from detectd_gateway.supervision import installation
 from detectd_models.adding import add_source
 from detectd_models.options import ImportOptions
 from tests import serving
@@ -45,11 +44,8 @@ def test_the_two_services_give_what_one_does(server, source, photo):
 
 @pytest.mark.slow
 def test_a_triton_installed_elsewhere_is_supervised(repository, photo, tmp_path):
-    """The wheel's Triton, laid out as in NVIDIA's image."""
     home = tmp_path / "tritonserver"
-    wheel = installation.prepare(None, home)
-    (home / "bin").symlink_to(wheel.executable.parent)
-    libraries = {"LD_LIBRARY_PATH": wheel.environment["LD_LIBRARY_PATH"]}
+    libraries = stock.lay_out(home)
     with (
         serving.triton("--triton-home", home, repository=repository.path, env=libraries) as triton,
         serving.serve("--triton", triton.grpc) as gateway,

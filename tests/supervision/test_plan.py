@@ -99,6 +99,14 @@ def planned(backend, shared, tmp_path_factory):
     return folder / "plans"
 
 
+def assert_reference_ap(server, shared):
+    coco = [shared / "coco/instances.json", shared / "coco/images"]
+    command = ["eval", *coco, "--url", server.url, "--concurrency", "32", "--json"]
+    box = json.loads(subprocess.check_output([*serving.DETECTD, *command]))["box"]
+    print(f"AP {box['ap']}, AP50 {box['ap50']}")
+    assert box["ap"] == pytest.approx(25.1, abs=0.5)
+
+
 @pytest.mark.gpu
 def test_tritons_tensorrt_backend_gives_the_reference_ap(backend, planned, shared):
     preload = f"--backend-config=tensorrt,plugins={libraries.plugins()}"
@@ -106,11 +114,20 @@ def test_tritons_tensorrt_backend_gives_the_reference_ap(backend, planned, share
         stock.triton(planned, preload, backend=backend) as address,
         serving.serve("--triton", address) as server,
     ):
-        coco = [shared / "coco/instances.json", shared / "coco/images"]
-        command = ["eval", *coco, "--url", server.url, "--concurrency", "32", "--json"]
-        box = json.loads(subprocess.check_output([*serving.DETECTD, *command]))["box"]
-    print(f"AP {box['ap']}, AP50 {box['ap50']}")
-    assert box["ap"] == pytest.approx(25.1, abs=0.5)
+        assert_reference_ap(server, shared)
+
+
+@pytest.mark.gpu
+def test_a_supervised_triton_runs_plans(backend, shared, tmp_path):
+    env = stock.lay_out(tmp_path)
+    (tmp_path / "backends/tensorrt").symlink_to(backend.resolve())
+    arguments = (shared / "models/yolov4-tiny", "--runner", "plan", "--triton-home", tmp_path)
+    with (
+        serving.triton(*arguments, env=env) as triton,
+        serving.serve("--triton", triton.grpc) as server,
+    ):
+        assert not triton.descendants("triton_python_backend_stub")
+        assert_reference_ap(server, shared)
 
 
 @pytest.mark.gpu
