@@ -33,9 +33,13 @@ DETECTD_EXPORT const char* detectd_loader_close(Loader* loader) {
 }
 
 DETECTD_EXPORT const char* detectd_loader_load(Loader* loader, const Source* sources, int count,
-                                               int32_t* statuses, const Canvas* canvas,
-                                               cudaStream_t stream, int* taken) {
-  return attempt([&] { *taken = loader->load(sources, count, statuses, *canvas, stream); });
+                                               int32_t* statuses, int* taken) {
+  return attempt([&] { *taken = loader->load(sources, count, statuses); });
+}
+
+DETECTD_EXPORT const char* detectd_loader_draw(Loader* loader, const Canvas* canvas,
+                                               cudaStream_t stream) {
+  return attempt([&] { loader->draw(*canvas, stream); });
 }
 
 DETECTD_EXPORT const char* detectd_gather_masks(const float* planes, int planeWidth,

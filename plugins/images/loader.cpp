@@ -34,9 +34,7 @@ bool suitsHardware(const Source& source, JpegHeader& header) {
 
 }  // namespace
 
-Loader::Loader(bool hardware) {
-  for (Slot& slot : slots_) slot.decoder = hardware ? Decoder::open() : nullptr;
-}
+Loader::Loader(bool hardware) : decoder_(hardware ? Decoder::open() : nullptr) {}
 
 Loader::Layout Loader::plan(const Source* sources, int count, int32_t* statuses) const {
   Layout layout;
@@ -70,13 +68,11 @@ Loader::Layout Loader::plan(const Source* sources, int count, int32_t* statuses)
   return layout;
 }
 
-int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas canvas,
-                 cudaStream_t stream) {
+int Loader::load(const Source* sources, int count, int32_t* statuses) {
   const Layout layout = plan(sources, count, statuses);
-  Slot& slot = slots_[turn_ ^= 1];
-  uint8_t* const staging = slot.staging.reserve(layout.staged);
-  uint8_t* const uploaded = slot.uploaded.reserve(layout.staged);
-  uint8_t* const decoded = slot.decoded.reserve(layout.decoded);
+  uint8_t* const staging = staging_.reserve(layout.staged);
+  uint8_t* const uploaded = uploaded_.reserve(layout.staged);
+  uint8_t* const decoded = decoded_.reserve(layout.decoded);
   auto* const pictures = reinterpret_cast<Picture*>(staging);
   auto* const scans = reinterpret_cast<Scan*>(staging + layout.scansAt);
   for (int row = 0; row < layout.rows; ++row) pictures[row] = {nullptr, sources[row].view};
@@ -115,28 +111,29 @@ int Loader::load(const Source* sources, int count, int32_t* statuses, Canvas can
     // The check runs on the multiprocessors while the JPEG engines decode.
     check(checkScans(reinterpret_cast<Scan*>(uploaded + layout.scansAt), files.bytes.size(),
                      layout.stretches, kSendPixels, uploadStream_.get()));
-    decode(*slot.decoder, files, scans);
-    join(decodeStream_, stream);
+    decode(files, scans);
   }
-  join(uploadStream_, stream);
-  check(resize(reinterpret_cast<Picture*>(uploaded), layout.rows, canvas, stream));
-  return layout.rows;
+  pictures_ = reinterpret_cast<Picture*>(uploaded);
+  return rows_ = layout.rows;
 }
 
-void Loader::decode(Decoder& decoder, Files& files, const Scan* scans) {
-  if (decoder.decode(files, 0, files.bytes.size(), decodeStream_.get())) return;
+void Loader::draw(Canvas canvas, cudaStream_t stream) {
+  for (const Stream* side : {&uploadStream_, &decodeStream_}) {
+    check(cudaEventRecord(event_.get(), side->get()));
+    check(cudaStreamWaitEvent(stream, event_.get()));
+  }
+  check(resize(pictures_, rows_, canvas, stream));
+}
+
+void Loader::decode(Files& files, const Scan* scans) {
+  if (decoder_->decode(files, 0, files.bytes.size(), decodeStream_.get())) return;
   // nvJPEG refuses a batch as a whole, so find which files it meant.
   for (size_t i = 0; i < files.bytes.size(); ++i) {
     check(cudaStreamSynchronize(decodeStream_.get()));
-    if (!decoder.decode(files, i, 1, decodeStream_.get())) {
+    if (!decoder_->decode(files, i, 1, decodeStream_.get())) {
       std::fill_n(scans[i].statuses, scans[i].rows, kSendPixels);
     }
   }
-}
-
-void Loader::join(const Stream& side, cudaStream_t stream) {
-  check(cudaEventRecord(event_.get(), side.get()));
-  check(cudaStreamWaitEvent(stream, event_.get()));
 }
 
 }  // namespace detectd::images

@@ -23,12 +23,15 @@ class Loader {
  public:
   explicit Loader(bool hardware);
 
-  bool decodesJpeg() const { return slots_[0].decoder && slots_[1].decoder; }
+  bool decodesJpeg() const { return decoder_ != nullptr; }
 
-  // Queues as many of the sources as fit the memory budget, at least one, and returns how many.
-  // `statuses` is page-locked; rows that are not kOk on entry are skipped, and the others are final
-  // once `stream` has run. A call may begin once the work of the call before the last has ended.
-  int load(const Source* sources, int count, int32_t* statuses, Canvas canvas, cudaStream_t stream);
+  // Starts to decode as many of the sources as fit the memory budget, at least one, and returns how
+  // many. `statuses` is page-locked, and rows that are not kOk in it are skipped. The work of the
+  // last load, and of its draw, must have ended.
+  int load(const Source* sources, int count, int32_t* statuses);
+
+  // Queues the resizing of what was loaded. The statuses are final once `stream` has run it.
+  void draw(Canvas canvas, cudaStream_t stream);
 
  private:
   // Where one image goes. Consecutive rows that show the same bytes, as tiles do, share it.
@@ -45,20 +48,17 @@ class Loader {
     size_t scansAt = 0, staged = 0, decoded = 0;
   };
 
-  struct Slot {
-    std::unique_ptr<Decoder> decoder;  // nvJPEG's state is busy until its files are decoded.
-    PinnedArena staging{size_t{1} << 24};
-    DeviceArena uploaded{size_t{1} << 24}, decoded{size_t{1} << 26};
-  };
-
   Layout plan(const Source* sources, int count, int32_t* statuses) const;
-  void decode(Decoder& decoder, Files& files, const Scan* scans);
-  void join(const Stream& side, cudaStream_t stream);
+  void decode(Files& files, const Scan* scans);
 
-  Stream uploadStream_ = makeStream(), decodeStream_ = makeStream();
+  std::unique_ptr<Decoder> decoder_;
+  PinnedArena staging_{size_t{1} << 23};
+  DeviceArena uploaded_{size_t{1} << 23}, decoded_{size_t{1} << 26};
+  // nvJPEG waits for its own small kernels, which should not queue behind an engine's.
+  Stream uploadStream_ = makeUrgentStream(), decodeStream_ = makeUrgentStream();
   Event event_ = makeEvent();
-  Slot slots_[2];
-  int turn_ = 0;
+  const Picture* pictures_ = nullptr;
+  int rows_ = 0;
 };
 
 }  // namespace detectd::images

@@ -25,9 +25,11 @@ using Owned = std::unique_ptr<T, Freer<kFree>>;
 using Stream = Owned<CUstream_st, cudaStreamDestroy>;
 using Event = Owned<CUevent_st, cudaEventDestroy>;
 
-inline Stream makeStream() {
+inline Stream makeUrgentStream() {
+  int least, greatest;
+  check(cudaDeviceGetStreamPriorityRange(&least, &greatest));
   cudaStream_t stream;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest));
   return Stream(stream);
 }
 

@@ -19,6 +19,7 @@ class CpuRunner:
     """Runs one image at a time: a CPU gains nothing from a batch, and memory stays small."""
 
     decodes_jpeg = False
+    batches_at_once = 1
 
     def __init__(self, folder: Path, manifest: Manifest, instances: int = 1) -> None:
         cv2.setNumThreads(1)

@@ -9,6 +9,7 @@ import json
 import mmap
 import os
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +27,16 @@ class Regions:
     def __init__(self) -> None:
         self._prefix = os.environ.get(PREFIX_VARIABLE)
         self._mapped: dict[str, NDArray[np.uint8]] = {}
+        self._lock = Lock()
 
     def find(self, parameters: str) -> NDArray[np.uint8] | None:
         """Return the region that a request's parameters name, if any. A lost one is empty."""
         if not self._prefix or not (name := json.loads(parameters).get(PARAMETER)):
             return None
-        if name not in self._mapped and str(name).startswith(self._prefix) and "/" not in name:
-            self._map(name)
-        return self._mapped.get(name, np.empty(0, np.uint8))
+        with self._lock:
+            if name not in self._mapped and str(name).startswith(self._prefix) and "/" not in name:
+                self._map(name)
+            return self._mapped.get(name, np.empty(0, np.uint8))
 
     def _map(self, name: str) -> None:
         # A new region usually takes the place of one that has been deleted.

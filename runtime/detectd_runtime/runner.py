@@ -8,5 +8,6 @@ from detectd_runtime.results import Results
 
 class Runner(Protocol):
     decodes_jpeg: bool
+    batches_at_once: int  # The threads that may be in `run` together.
 
     def run(self, batch: Batch) -> Results: ...

@@ -1,9 +1,13 @@
 """The class that Triton's Python backend loads. Every stored model's `model.py` imports it."""
 
+import contextlib
 import json
 import os
 import re
+import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
@@ -39,8 +43,34 @@ class TritonPythonModel:
             fingerprint=wire.fingerprint(self._manifest),
         )
         self._info = info.model_dump_json().encode()
+        self._room = Semaphore(self._runner.batches_at_once - 1)  # Beside the next batch's.
+        # A thread that is still sending its replies no longer takes up the runner's room.
+        self._threads = ThreadPoolExecutor(2 * self._runner.batches_at_once)
 
-    def execute(self, requests: list[Any]) -> list[Any]:
+    def execute(self, requests: list[Any]) -> None:
+        """Return once there is room for another batch, which Triton gathers meanwhile."""
+        self._threads.submit(self._serve, requests)
+        self._room.acquire()
+
+    def finalize(self) -> None:
+        self._threads.shutdown()
+
+    def _serve(self, requests: list[Any]) -> None:
+        try:
+            responses = self._run(requests)
+        except Exception as error:
+            traceback.print_exc()
+            failure = triton.TritonError(f"{type(error).__name__}: {error}")
+            responses = [triton.InferenceResponse([], failure) for _ in requests]
+        finally:
+            self._room.release()
+        for request, response in zip(requests, responses, strict=True):
+            # Triton raises for a caller that it has lost, and the others still want their replies.
+            with contextlib.suppress(triton.TritonModelException):
+                sender = request.get_response_sender()
+                sender.send(response, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+    def _run(self, requests: list[Any]) -> list[Any]:
         buffers, tables = zip(*map(self._read, requests), strict=True)
         sizes = [len(table) // self._row_size for table in tables]
         batch = Batch.gather(self._manifest, buffers, tables)
@@ -53,10 +83,9 @@ class TritonPythonModel:
     def _read(self, request: Any) -> tuple[Any, Any]:
         """Return a request's data and table. A table that is of no use counts as empty."""
         table, region = _input(request, wire.TABLE), self._regions.find(request.parameters())
-        usable = len(table) % self._row_size == 0 and (region is None or len(region))
-        return _input(request, wire.DATA) if region is None else region, table if usable else table[
-            :0
-        ]
+        if len(table) % self._row_size or (region is not None and not len(region)):
+            table = table[:0]
+        return _input(request, wire.DATA) if region is None else region, table
 
     def _respond(self, request: Any, found: bytes) -> Any:
         if not found:

@@ -1,5 +1,7 @@
 """The GPU runner and the engine cache, against the CPU runner."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,28 @@ def test_a_damaged_jpeg_gets_no_boxes_and_spares_its_batch(runners):
     assert len(alone.detections) > 0 or not gpu.decodes_jpeg
     for found in (first, last):
         np.testing.assert_allclose(found.detections, alone.detections, atol=1e-2)
+
+
+def test_batches_that_run_at_once_keep_their_own_detections(runners):
+    manifest, gpu, _ = runners
+    batches = []
+    for seed in range(12):
+        options = Options(0.3, 0.5, 1 + seed, masks=seed % 3 > 0)
+        sizes = [(100 + seed, 80 + i) for i in range(1 + 3 * seed)]
+        files = [jpegs.encode(jpegs.picture(sum(size), *size)) for size in sizes]
+        files[-1] = files[-1][:-200] + jpegs.END if seed % 2 else files[-1]
+        items = [jpeg_item(manifest, f, *s, options) for f, s in zip(files, sizes, strict=True)]
+        batches.append(
+            batch_of(manifest, [*items, pixel_item(manifest, jpegs.picture(seed, 9, 9))])
+        )
+
+    def reply(batch):
+        return next(gpu.run(batch).pack([len(batch.rows)]))
+
+    alone = list(map(reply, batches))
+    assert len(set(alone)) == len(batches)
+    with ThreadPoolExecutor(gpu.batches_at_once + 1) as threads:
+        assert list(threads.map(reply, batches * 50)) == alone * 50
 
 
 def test_an_engine_is_built_once(engines, tmp_path, capsys):

@@ -34,7 +34,8 @@ def loading(manifest, hardware=True):
         batch = batch_of(manifest, items)
         statuses[: len(items)] = np.where(batch.valid, Status.OK, Status.BAD_ROW)
         pixels[: len(items)] = 0xA5
-        taken = loader.load(batch, statuses, stream)
+        taken = loader.load(batch, statuses)
+        loader.draw(stream)
         stream.synchronize()
         return statuses[:taken].tolist(), pixels[:taken].copy()
 

@@ -3,21 +3,24 @@ import subprocess
 import sys
 
 STUCK = """
-import ctypes
+import ctypes, threading, time
 from types import SimpleNamespace
 from detectd_runtime import watchdog
 
 def stuck_in_the_driver(batch):
     if batch.rows:
-        ctypes.PyDLL(None).pause()
+        ctypes.CDLL(None).pause()
 
 watchdog.GRACE_SECONDS = 0.5
-runner = SimpleNamespace(decodes_jpeg=False, run=stuck_in_the_driver)
+runner = SimpleNamespace(decodes_jpeg=False, batches_at_once=2, run=stuck_in_the_driver)
 watched = watchdog.Watched(runner, SimpleNamespace(rows=[]))
 watched.run(SimpleNamespace(rows=[]))
 ctypes.PyDLL(None).sleep(1)
 print("idle is no fault", flush=True)
-watched.run(SimpleNamespace(rows=[1]))
+threading.Thread(target=watched.run, args=[SimpleNamespace(rows=[1])]).start()
+while True:  # Batches that go on finishing must not excuse the one that does not.
+    watched.run(SimpleNamespace(rows=[]))
+    time.sleep(0.01)
 """
 
 

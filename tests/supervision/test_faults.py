@@ -85,13 +85,14 @@ import os, pathlib
 from detectd_runtime import triton_model
 
 class TritonPythonModel(triton_model.TritonPythonModel):
-    def execute(self, requests):
+    def _run(self, requests):
         if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
             if os.environ["DETECTD_DEVICE"] == "cpu":
                 raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
-            from detectd_runtime.gpu import images
+            from detectd_runtime.gpu import cuda, images
+            cuda.use()
             images._library().detectd_gather_masks(8, 1, 8, 1, 8, None)
-        return super().execute(requests)
+        return super()._run(requests)
 """
 
 
@@ -102,6 +103,7 @@ from detectd_runtime import probe, triton_model, watchdog
 class Sticky:
     def __init__(self, runner):
         self.runner, self.decodes_jpeg = runner, runner.decodes_jpeg
+        self.batches_at_once = runner.batches_at_once
 
     def run(self, batch):
         if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():

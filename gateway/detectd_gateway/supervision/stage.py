@@ -14,9 +14,6 @@ from detectd_runtime.device import Choice
 
 Runner = Literal["python", "plan"]
 
-# While one instance has the GPU, the others copy their next batch in and their last one out.
-INSTANCES_PER_GPU = 3
-
 
 class Stage:
     def __init__(self, children: Children, device: Choice, runner: Runner) -> None:
@@ -26,7 +23,7 @@ class Stage:
         self._plans = children.folder / "plans"
 
     def instances(self, entry: Entry) -> int:
-        return entry.manifest.instances or max(1, INSTANCES_PER_GPU * self._device.gpus)
+        return entry.manifest.instances or max(1, self._device.gpus)
 
     def stubs(self, entry: Entry) -> Stubs:
         model_file = self.folder / entry.name / str(entry.version) / "model.py"

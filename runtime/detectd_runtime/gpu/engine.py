@@ -109,9 +109,9 @@ class Engine:
 
 
 def _spread(largest: int) -> list[int]:
-    """Return batch sizes whose steps waste at most a fifth of a batch: 1, 2, …, 8, 10, 12, …"""
+    """Return batch sizes whose steps waste at most a ninth of a batch: 1, 2, …, 16, 18, 20, …"""
     sizes = [1]
     while sizes[-1] < largest:
-        step = 1 << max(0, sizes[-1].bit_length() - 3)
+        step = 1 << max(0, sizes[-1].bit_length() - 4)
         sizes.append(min(largest, sizes[-1] + step))
     return sizes

@@ -34,7 +34,8 @@ def _library() -> ctypes.CDLL:
     for name, arguments in {
         "loader_open": [c_int, POINTER(address), number],
         "loader_close": [address],
-        "loader_load": [address, address, c_int, address, POINTER(_Canvas), address, number],
+        "loader_load": [address, address, c_int, address, number],
+        "loader_draw": [address, POINTER(_Canvas), address],
         "gather_masks": [address, c_int, address, c_int, address, address],
     }.items():
         function = getattr(library, f"detectd_{name}")
@@ -58,11 +59,11 @@ class Loader:
         self.decodes_jpeg = bool(decodes.value)
         self._canvas = _Canvas(pixels, manifest.width, manifest.height, manifest.padding)
 
-    def load(self, batch: Batch, statuses: NDArray[np.int32], stream: cuda.Stream) -> int:
-        """Queue as many rows as fit the memory budget, and return how many.
+    def load(self, batch: Batch, statuses: NDArray[np.int32]) -> int:
+        """Start to decode as many rows as fit the memory budget, and return how many.
 
-        `statuses` is page-locked. Rows that are not OK in it are skipped, and it is final once the
-        stream has run. At most two loads may be unfinished.
+        `statuses` is page-locked, and rows that are not OK in it are skipped. The last `draw` must
+        have run.
         """
         rows = batch.rows
         starts = [buffer.ctypes.data for buffer in batch.buffers]
@@ -74,9 +75,13 @@ class Loader:
         ]
         sources["words"] = words[:, 1:HEAD_WORDS]
         taken = c_int()
-        arguments = (sources.ctypes.data, len(rows), statuses.ctypes.data, self._canvas)
-        _check(_library().detectd_loader_load(self._handle, *arguments, stream.handle, taken))
+        arguments = (sources.ctypes.data, len(rows), statuses.ctypes.data, taken)
+        _check(_library().detectd_loader_load(self._handle, *arguments))
         return taken.value
+
+    def draw(self, stream: cuda.Stream) -> None:
+        """Queue the resizing of what was loaded. The statuses are final once it has run."""
+        _check(_library().detectd_loader_draw(self._handle, self._canvas, stream.handle))
 
 
 class MaskGatherer:

@@ -18,7 +18,7 @@ BEST = 5  # Further down, one proposal more or less can shift the order.
 def is_sound(folder: Path, manifest: Manifest, plan: bytes, max_batch: int) -> bool:
     """Compare a few images' best scores with the CPU's, then with their own in a full batch."""
     expected = _scores(CpuRunner(folder, manifest).run(probe(manifest, range(IMAGES))))
-    runner = GpuRunner(plan, manifest, sizes={1, max_batch})
+    runner = GpuRunner(plan, manifest, sizes={1, max_batch}, slots=1)
     alone = [_scores(runner.run(probe(manifest, [seed])))[0] for seed in range(IMAGES)]
     seeds = [place % IMAGES for place in range(max_batch)]
     together = _scores(runner.run(probe(manifest, seeds)))

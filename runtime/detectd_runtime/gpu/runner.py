@@ -1,8 +1,9 @@
 """The GPU runner. Pixels never visit the host, and only detections come back."""
 
 import os
-from collections import deque
 from collections.abc import Iterable
+from queue import LifoQueue
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,10 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Results
 from detectd_runtime.wire import OPTION_TENSORS, Status
 
+# nvJPEG holds a thread until most of its files are decoded, so it takes several to keep the JPEG
+# engines busy. Processes would not do: each of nvJPEG's waits would be for a turn on the GPU.
+SLOTS = 4
+
 _BAD_ROW = Status.BAD_ROW.value
 
 # A lone image means an idle server, where waking from sleep would be a good part of the latency.
@@ -22,9 +27,11 @@ _SPIN_SECONDS = 0.002
 
 
 class _Slot:
-    """The host's side of one engine run."""
+    """All that one batch needs for itself, on its way to and from the engine."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, manifest: Manifest) -> None:
+        hardware = os.environ.get("DETECTD_HARDWARE_JPEG") != "0"
+        self.loader = Loader(manifest, engine.address("pixels"), hardware=hardware)
         self.options = engine.mirror(name for name in OPTION_TENSORS if name in engine.inputs)
         self.outputs = engine.mirror(("count", "boxes", "scores", "classes"))
         self.statuses = cuda.pinned(engine.max_batch, np.int32)
@@ -32,60 +39,75 @@ class _Slot:
 
 
 class GpuRunner:
-    """Runs a plan on the current GPU."""
+    """Runs a plan on the current GPU. Several threads' batches decode at once, and share it."""
 
-    def __init__(self, plan: bytes, manifest: Manifest, sizes: Iterable[int] = ()) -> None:
-        self._manifest = manifest
+    def __init__(
+        self, plan: bytes, manifest: Manifest, sizes: Iterable[int] = (), slots: int = SLOTS
+    ) -> None:
+        self.batches_at_once = slots
+        self._manifest, self._context = manifest, cuda.current_context()
         self._stream = cuda.Stream()
         self._engine = engine = Engine(plan, self._stream, sizes)
-        hardware = os.environ.get("DETECTD_HARDWARE_JPEG") != "0"
-        self._loader = Loader(manifest, engine.address("pixels"), hardware=hardware)
-        self.decodes_jpeg = self._loader.decodes_jpeg
+        self._engine_turn = Lock()
+        self._free: LifoQueue[_Slot] = LifoQueue()
+        for _ in range(slots):
+            self._free.put(_Slot(engine, manifest))
+        self.decodes_jpeg = all(slot.loader.decodes_jpeg for slot in self._free.queue)
         if manifest.masks:
             self._masks = MaskGatherer(engine.address("masks"), engine.tensors["masks"].shape)
-        # With two slots, one run is decoded while the engine has the other. Masks allow only one,
-        # since they are read from the engine's own buffer after its boxes have arrived.
-        self._slots = deque(_Slot(engine) for _ in range(1 if manifest.masks else 2))
 
     def run(self, batch: Batch) -> Results:
-        # A batch that raised may have left a run going, and a health check has no valid row, yet
-        # must learn of a poisoned context.
-        self._stream.synchronize()
-        if not any(batch.valid):
-            return Results.failed([Status.BAD_ROW] * len(batch.rows))
-        parts = []
-        running: deque[tuple[_Slot, NDArray[np.void]]] = deque()
-        start, total = 0, len(batch.rows)
-        while start < total:
-            if len(running) == len(self._slots):
-                parts.append(self._collect(*running.popleft()))
-            self._slots.rotate()
-            # Equal shares: 34 images overlap better as 17 and 17 than as 32 and 2.
-            runs = -(-(total - start) // self._engine.max_batch)
-            share = batch.part(start, start - (start - total) // runs)
-            taken = self._submit(self._slots[0], share)
-            running.append((self._slots[0], share.rows[:taken]))
-            start += taken
-        return Results.join(parts + [self._collect(*run) for run in running])
+        cuda.enter(self._context)
+        slot = self._free.get()
+        try:
+            return self._run_in(slot, batch)
+        except BaseException:
+            cuda.synchronize()  # The slot's next batch must find none of this one's work going.
+            raise
+        finally:
+            self._free.put(slot)
 
-    def _submit(self, slot: _Slot, batch: Batch) -> int:
-        stream = self._stream
+    def _run_in(self, slot: _Slot, batch: Batch) -> Results:
+        if not any(batch.valid):
+            # A health check has no valid row, yet must learn of a poisoned context.
+            slot.done.record(self._stream)
+            slot.done.synchronize()
+            return Results.failed([Status.BAD_ROW] * len(batch.rows))
+        parts, start = [], 0
+        while start < len(batch.rows):
+            share = batch.part(start, start + self._engine.max_batch)
+            rows = share.rows[: self._load(slot, share)]
+            parts.append(self._infer(slot, rows))
+            start += len(rows)
+        return Results.join(parts)
+
+    def _load(self, slot: _Slot, batch: Batch) -> int:
         slot.statuses[: len(batch.rows)] = [0 if ok else _BAD_ROW for ok in batch.valid]
-        taken = self._loader.load(batch, slot.statuses, stream)
+        taken = slot.loader.load(batch, slot.statuses)
         # Rows that only round the batch up are left with an empty class filter, and so no work.
         slot.options.block.fill(0)
         for name, array in slot.options.arrays.items():
             array[:taken] = batch.rows[name][:taken]
-        stream.upload(slot.options.address, slot.options.block)
-        self._engine.launch(taken)
-        stream.download(slot.outputs.block, slot.outputs.address)
-        slot.done.record(stream)
         return taken
 
-    def _collect(self, slot: _Slot, rows: NDArray[np.void]) -> Results:
-        slot.done.synchronize(_SPIN_SECONDS if len(rows) == 1 and self.decodes_jpeg else 0)
-        results = Results.from_outputs(slot.statuses[: len(rows)], slot.outputs.arrays)
-        windows = results.windows(self._manifest, rows)
-        if windows is None:
-            return results
-        return results.with_masks(windows, self._masks.gather(windows, self._stream))
+    def _infer(self, slot: _Slot, rows: NDArray[np.void]) -> Results:
+        stream = self._stream
+        with self._engine_turn:
+            slot.loader.draw(stream)
+            stream.upload(slot.options.address, slot.options.block)
+            self._engine.launch(len(rows))
+            stream.download(slot.outputs.block, slot.outputs.address)
+            slot.done.record(stream)
+            if self._manifest.masks and rows["settings"][:, 3].any():
+                # Masks are read from the engine's own buffer, once their boxes have arrived.
+                results = self._collect(slot, len(rows))
+                windows = results.windows(self._manifest, rows)
+                if windows is None:
+                    return results
+                return results.with_masks(windows, self._masks.gather(windows, stream))
+        return self._collect(slot, len(rows))
+
+    def _collect(self, slot: _Slot, count: int) -> Results:
+        alone = count == 1 and self._free.qsize() + 1 == self.batches_at_once
+        slot.done.synchronize(_SPIN_SECONDS if alone and self.decodes_jpeg else 0)
+        return Results.from_outputs(slot.statuses[:count], slot.outputs.arrays)
