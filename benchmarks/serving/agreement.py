@@ -13,7 +13,7 @@ Detection = dict[str, Any]
 CONFIDENT, LEAST_SHARE = 0.3, 0.97
 
 
-def collect(url: str, files: Sequence[bytes], **options: str) -> list[list[Detection]]:
+def collect(url: str, files: Sequence[bytes], **options: Any) -> list[list[Detection]]:
     with httpx.Client(timeout=30) as client:
         replies = [client.post(f"{url}/v1/detect", params=options, content=file) for file in files]
     return [reply.raise_for_status().json()["detections"] for reply in replies]

@@ -18,6 +18,9 @@ from benchmarks.serving.systems import Doors, pinned
 from detectd.load.measure import measure
 from detectd.load.report import Report
 
+# Seeded weights score high. Over this, a photo has about as many boxes as with trained ones.
+SPP_CONFIDENCE = 0.97
+
 Start = Callable[[int], AbstractContextManager[Doors]]
 
 
@@ -69,12 +72,14 @@ class Benchmark:
                 self._record(f"{system}, masks", http, options={"masks": "rle"})
 
     def large(self) -> None:
-        self.facts["engine, SPP"] = ceilings.engine(self.material.model(SPP), self.material.coco)
+        options = {"confidence": SPP_CONFIDENCE}
+        coco, entry = self.material.coco, self.material.model(SPP)
+        self.facts["engine, SPP"] = ceilings.engine(entry, coco, **options)
         start = partial(systems.detectd, self.material, SPP, hardware=True)
         with self._started(start, self.server, len(self.server) // 3) as (http, _):
-            found = agreement.collect(http, self.material.coco[:30])
+            found = agreement.collect(http, coco[:30], **options)
             self.facts["detections an image, SPP"] = sum(map(len, found)) / len(found)
-            self._record("detectd, SPP", http)
+            self._record("detectd, SPP", http, options=options)
 
     @contextmanager
     def _best(

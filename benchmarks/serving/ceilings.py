@@ -18,12 +18,14 @@ from tests.runtime.batches import batch_of, pixel_item
 HARDWARE_BACKEND, INTERLEAVED_RGB = 3, 5
 
 
-def engine(entry: Entry, files: Sequence[bytes]) -> float:
+def engine(entry: Entry, files: Sequence[bytes], **given: float) -> float:
     """Full batches of real photos, already on the GPU, as a CUDA graph."""
     manifest, plan = entry.manifest, engines.ensure(entry.folder)
     stream = cuda.Stream()
     loaded = Engine(plan.path.read_bytes(), stream, [manifest.max_batch])
-    options = Options(**manifest.defaults.model_dump(), max_detections=manifest.max_detections)
+    options = Options(
+        **manifest.defaults.model_dump() | given, max_detections=manifest.max_detections
+    )
     items = [pixel_item(manifest, _decoded(file), options) for file in files[: manifest.max_batch]]
     batch = batch_of(manifest, items)
     feeds = host.feeds(manifest, batch.buffers[0], batch.rows)
