@@ -1,11 +1,12 @@
 """The models on disk: a Triton model repository that changes only by renames."""
 
+import fcntl
 import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,12 @@ class Entry(NamedTuple):
         path = self.folder / FINGERPRINT
         return path.read_text() if path.is_file() else None
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep `Repository.add` from deleting this version, however many follow it."""
+        with _locked(self.folder, fcntl.LOCK_SH):
+            yield
+
 
 class Repository:
     """Reading takes no lock and writes nothing. Other people's models are left alone."""
@@ -65,7 +72,7 @@ class Repository:
         return entry if (folder / GRAPH).is_file() else None
 
     def add(self, name: str, model: onnx.ModelProto, manifest: Manifest, fingerprint: str) -> Entry:
-        """Store a new version, keep the one before it, and delete any others."""
+        """Store a new version, keep the one before it and any that is held, and delete others."""
         home = self._home(name)
         with self._staging() as staging:
             if home.exists() and not self._stored(name):
@@ -87,7 +94,9 @@ class Repository:
             if current:
                 for old in list(home.iterdir()):
                     if old.name.isdigit() and old != current.folder:
-                        old.rename(staging / old.name)
+                        with _locked(old, fcntl.LOCK_EX) as free:
+                            if free:
+                                old.rename(staging / old.name)
                 _move(staged / str(version), home / str(version))
                 _move(staged / CONFIG, home / CONFIG)  # From here on, the new version is the model.
             else:
@@ -138,6 +147,20 @@ class Repository:
                     _delete(beside, inside)
         except OSError as error:
             raise ModelError(f"Cannot change the repository {self.path}: {error}") from error
+
+
+@contextmanager
+def _locked(folder: Path, kind: int) -> Iterator[bool]:
+    """Yield False if another lock is in the way. Some file systems, such as NFS, keep none."""
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except OSError as error:
+            free = not isinstance(error, BlockingIOError)
+        else:
+            free = True
+        yield free
 
 
 def _can_link(file: Path, folder: Path) -> bool:

@@ -56,6 +56,17 @@ def test_the_previous_version_stays_and_older_ones_go(repository):
     assert [path.name for path in repository.path.parent.iterdir()] == ["models"]
 
 
+def test_a_held_version_stays_until_it_is_let_go(repository):
+    first = add(repository, "m", "a")
+    with first.held():
+        for label in "bcd":
+            add(repository, "m", label)
+        kept = sorted(path.name for path in first.folder.parent.iterdir())
+    assert kept == ["1", "3", "4", "config.pbtxt"]
+    add(repository, "m", "e")
+    assert not first.folder.exists()
+
+
 CHANGE = """
 import os, signal, sys
 from pathlib import Path

@@ -22,7 +22,7 @@ def break_version(repository):
     entry = repository.get("m")
     model = onnx.load(entry.folder / "graph.onnx")
     model.graph.node[3].op_type = "NoSuchOperator"
-    return repository.add("m", model, entry.manifest, "broken")
+    return repository.add("m", model, entry.manifest, f"broken after {entry.version}")
 
 
 @pytest.mark.parametrize("swaps", [2, pytest.param(10, marks=pytest.mark.slow)])
@@ -48,13 +48,14 @@ def test_swaps_fail_no_request_and_mix_no_versions(repository, source, photo, sw
 
 
 @pytest.mark.slow
-def test_a_broken_version_leaves_the_old_one_serving(repository, photo):
+def test_broken_versions_leave_the_old_one_serving(repository, photo):
     with (
         serving.serve(repository=repository.path) as server,
         traffic.running(server, photo) as replies,
     ):
-        break_version(repository)
-        serving.wait_for(lambda: "m version 2 cannot be served" in server.log)
+        for _ in range(3):
+            version = break_version(repository).version
+            serving.wait_for(lambda v=version: f"m version {v} cannot be served" in server.log)
         traffic.wait_for_successes(replies, 50)
     assert {(reply.status, reply.body.get("version")) for reply in replies} == {(200, "1")}
     with serving.serve(repository=repository.path) as restarted:

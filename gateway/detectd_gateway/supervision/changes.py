@@ -30,9 +30,11 @@ class Changes:
             self._stamps = stamps
 
 
-def previous(entry: Entry) -> Entry | None:
-    """Return the version before this one, which the repository keeps."""
-    folder = entry.folder.with_name(str(entry.version - 1))
-    with contextlib.suppress(OSError, ValueError):
-        return Entry(entry.name, entry.version - 1, Manifest.read(folder), folder)
-    return None
+def earlier(entry: Entry) -> list[Entry]:
+    """Return the versions before this one that the repository has kept, the newest first."""
+    kept = []
+    for version in range(entry.version - 1, 0, -1):
+        folder = entry.folder.with_name(str(version))
+        with contextlib.suppress(OSError, ValueError):
+            kept.append(Entry(entry.name, version, Manifest.read(folder), folder))
+    return kept

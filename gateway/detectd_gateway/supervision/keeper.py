@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from typing import NamedTuple
 
 from detectd_gateway.errors import Unavailable
 from detectd_gateway.supervision import control
-from detectd_gateway.supervision.changes import Changes, previous
+from detectd_gateway.supervision.changes import Changes, earlier
 from detectd_gateway.supervision.stage import Stage
 from detectd_gateway.supervision.stubs import Stubs
 from detectd_gateway.supervision.triton_process import TritonExited, TritonProcess
@@ -37,6 +38,7 @@ class Keeper:
         self._changes, self._stage, self._triton = Changes(repository), stage, triton
         self._connection = triton.connection
         self._served: dict[str, Served] = {}
+        self._holds = defaultdict[str, contextlib.ExitStack](contextlib.ExitStack)
         self._changing = asyncio.Lock()
 
     @property
@@ -44,7 +46,7 @@ class Keeper:
         return sorted(self._served)
 
     async def start(self) -> None:
-        """Start Triton with every model. One that does not run gives way to its last version."""
+        """Start Triton with every model. One that does not run gives way to an earlier version."""
         entries, _ = self._changes.take()
         built = [entry for entry in entries if await self._build(entry)]
         for entry in built:
@@ -60,8 +62,9 @@ class Keeper:
                 self._refuse(entry, error)
                 await self._drop(entry.name)
         for entry in entries:
-            if entry.name not in self._served and (older := previous(entry)):
-                await self._replace(older)
+            for older in earlier(entry):
+                if entry.name not in self._served:
+                    await self._replace(older)
 
     async def follow_repository(self) -> None:
         while True:
@@ -153,9 +156,12 @@ class Keeper:
         model = ServedModel(self._connection, None, version, entry.manifest, config)
         await model.prove()
         self._served[entry.name] = Served(entry, model, self._stage.stubs(entry))
+        self._holds[entry.name].close()
+        self._holds[entry.name].enter_context(entry.held())
 
     async def _drop(self, name: str) -> None:
         self._served.pop(name, None)
+        self._holds[name].close()
         self._stage.remove(name)
         with contextlib.suppress(Unavailable):
             await control.unload(self._connection, name, UNLOAD_SECONDS)
