@@ -31,7 +31,7 @@ def engine(entry: Entry, files: Sequence[bytes], **given: float) -> float:
     feeds = host.feeds(manifest, batch.buffers[0], batch.rows)
     for name in loaded.inputs:
         stream.upload(loaded.address(name), feeds[name])
-    return len(items) * _rate(lambda: loaded.launch(len(items)), stream)
+    return len(items) * _rate(lambda: loaded.graph(len(items)).launch(stream), stream)
 
 
 def nvjpeg(files: Sequence[bytes]) -> float:

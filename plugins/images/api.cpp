@@ -42,6 +42,26 @@ DETECTD_EXPORT const char* detectd_loader_draw(Loader* loader, const Canvas* can
   return attempt([&] { loader->draw(*canvas, stream); });
 }
 
+struct Copy {
+  void* to;
+  const void* from;
+  size_t size;
+};
+
+// All of one run of an engine. As separate calls, each step would wait for Python's lock again.
+DETECTD_EXPORT const char* detectd_loader_feed(Loader* loader, const Canvas* canvas,
+                                               const Copy* options, cudaGraphExec_t engine,
+                                               const Copy* outputs, cudaEvent_t done,
+                                               cudaStream_t stream) {
+  return attempt([&] {
+    check(cudaMemcpyAsync(options->to, options->from, options->size, cudaMemcpyDefault, stream));
+    loader->draw(*canvas, stream);
+    check(cudaGraphLaunch(engine, stream));
+    check(cudaMemcpyAsync(outputs->to, outputs->from, outputs->size, cudaMemcpyDefault, stream));
+    check(cudaEventRecord(done, stream));
+  });
+}
+
 DETECTD_EXPORT const char* detectd_gather_masks(const float* planes, int planeWidth,
                                                 const MaskWindow* windows, int count, float* out,
                                                 cudaStream_t stream) {

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
@@ -46,11 +46,17 @@ class TritonPythonModel:
         self._room = Semaphore(self._runner.batches_at_once - 1)  # Beside the next batch's.
         # A thread that is still sending its replies no longer takes up the runner's room.
         self._threads = ThreadPoolExecutor(2 * self._runner.batches_at_once)
+        self._running: set[Future[None]] = set()
 
-    def execute(self, requests: list[Any]) -> None:
+    def execute(self, requests: list[Any]) -> list[Any] | None:
         """Return once there is room for another batch, which Triton gathers meanwhile."""
-        self._threads.submit(self._serve, requests)
+        lone = len(requests) == 1 and len(_input(requests[0], wire.TABLE)) == self._row_size
+        if lone and not self._running:
+            return self._run(requests)  # On an idle server, a thread would only add latency.
+        self._running.add(batch := self._threads.submit(self._serve, requests))
+        batch.add_done_callback(self._running.discard)
         self._room.acquire()
+        return None
 
     def finalize(self) -> None:
         self._threads.shutdown()

@@ -52,8 +52,7 @@ def test_a_triton_installed_elsewhere_is_supervised(repository, photo, tmp_path)
     ):
         stub = f"{home}/backends/python/triton_python_backend_stub"
         (victim := triton.descendants(stub)[0]).kill()
-        serving.wait_for(lambda: "serving m version 1" in triton.log)
-        assert set(triton.descendants(stub)) - {victim}
+        serving.wait_for(lambda: set(triton.descendants(stub)) - {victim})
         serving.wait_for(lambda: traffic.detect(gateway, photo).status == 200)
 
 

@@ -120,6 +120,7 @@ class Event:
         flags = driver.CUevent_flags
         sleeping = flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING
         self.raw = check(driver.cuEventCreate(sleeping))
+        self.handle = int(self.raw)
         _free_with(self, driver.cuEventDestroy, self.raw)
 
     def record(self, stream: Stream) -> None:
@@ -145,6 +146,7 @@ class Graph:
             captured = driver.cuStreamEndCapture(stream.raw)
         graph = check(captured)
         self._raw = check(driver.cuGraphInstantiate(graph, 0))
+        self.handle = int(self._raw)
         check(driver.cuGraphDestroy(graph))
         _free_with(self, driver.cuGraphExecDestroy, self._raw)
 

@@ -79,10 +79,9 @@ class Engine:
         }
         return Mirror(arrays, block, self._memory.address + start)
 
-    def launch(self, count: int) -> None:
-        """Queue the smallest prepared batch that holds `count` images."""
-        graph, _ = self._captures[bisect_left(self._sizes, count)]
-        graph.launch(self._stream)
+    def graph(self, count: int) -> cuda.Graph:
+        """Return the run of the smallest prepared batch that holds `count` images."""
+        return self._captures[bisect_left(self._sizes, count)][0]
 
     def _capture(self, size: int) -> tuple[cuda.Graph, Any]:
         """A captured graph depends on its context's state, so each size has its own context."""

@@ -27,15 +27,20 @@ class _Canvas(ctypes.Structure):
     )
 
 
+class Copy(ctypes.Structure):
+    _fields_ = (("to", c_void_p), ("source", c_void_p), ("size", ctypes.c_size_t))
+
+
 @cache
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(libraries.images()))
-    address, number = c_void_p, POINTER(c_int)
+    address, number, copy = c_void_p, POINTER(c_int), POINTER(Copy)
     for name, arguments in {
         "loader_open": [c_int, POINTER(address), number],
         "loader_close": [address],
         "loader_load": [address, address, c_int, address, number],
         "loader_draw": [address, POINTER(_Canvas), address],
+        "loader_feed": [address, POINTER(_Canvas), copy, address, copy, address, address],
         "gather_masks": [address, c_int, address, c_int, address, address],
     }.items():
         function = getattr(library, f"detectd_{name}")
@@ -82,6 +87,18 @@ class Loader:
     def draw(self, stream: cuda.Stream) -> None:
         """Queue the resizing of what was loaded. The statuses are final once it has run."""
         _check(_library().detectd_loader_draw(self._handle, self._canvas, stream.handle))
+
+    def feed(
+        self,
+        options: Copy,
+        engine: cuda.Graph,
+        outputs: Copy,
+        done: cuda.Event,
+        stream: cuda.Stream,
+    ) -> None:
+        """Queue a `draw` and the other arguments, in their order."""
+        steps = (self._canvas, options, engine.handle, outputs, done.handle)
+        _check(_library().detectd_loader_feed(self._handle, *steps, stream.handle))
 
 
 class MaskGatherer:

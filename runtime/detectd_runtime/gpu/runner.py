@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from detectd_runtime.batch import Batch
 from detectd_runtime.gpu import cuda
 from detectd_runtime.gpu.engine import Engine
-from detectd_runtime.gpu.images import Loader, MaskGatherer
+from detectd_runtime.gpu.images import Copy, Loader, MaskGatherer
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Results
 from detectd_runtime.wire import OPTION_TENSORS, Status
 
 # nvJPEG holds a thread until most of its files are decoded, so it takes several to keep the JPEG
 # engines busy. Processes would not do: each of nvJPEG's waits would be for a turn on the GPU.
-SLOTS = 4
+SLOTS = 5
 
 _BAD_ROW = Status.BAD_ROW.value
 
@@ -34,6 +34,10 @@ class _Slot:
         self.loader = Loader(manifest, engine.address("pixels"), hardware=hardware)
         self.options = engine.mirror(name for name in OPTION_TENSORS if name in engine.inputs)
         self.outputs = engine.mirror(("count", "boxes", "scores", "classes"))
+        _, block, address = self.options
+        self.upload = Copy(address, block.ctypes.data, block.nbytes)
+        _, block, address = self.outputs
+        self.download = Copy(block.ctypes.data, address, block.nbytes)
         self.statuses = cuda.pinned(engine.max_batch, np.int32)
         self.done = cuda.Event()
 
@@ -91,13 +95,9 @@ class GpuRunner:
         return taken
 
     def _infer(self, slot: _Slot, rows: NDArray[np.void]) -> Results:
-        stream = self._stream
+        stream, graph = self._stream, self._engine.graph(len(rows))
         with self._engine_turn:
-            slot.loader.draw(stream)
-            stream.upload(slot.options.address, slot.options.block)
-            self._engine.launch(len(rows))
-            stream.download(slot.outputs.block, slot.outputs.address)
-            slot.done.record(stream)
+            slot.loader.feed(slot.upload, graph, slot.download, slot.done, stream)
             if self._manifest.masks and rows["settings"][:, 3].any():
                 # Masks are read from the engine's own buffer, once their boxes have arrived.
                 results = self._collect(slot, len(rows))
