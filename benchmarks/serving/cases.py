@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -35,6 +35,7 @@ class Benchmark:
         self.server, self.generator = cores[:split], cores[split:]
         self.runs: dict[str, list[Report]] = {}
         self.facts: dict[str, Any] = {}
+        self._in_flight = 1  # The best for the system that is running.
         self._references: dict[str, list[list[agreement.Detection]]] = {}
 
     def tiny(self) -> None:
@@ -46,7 +47,7 @@ class Benchmark:
             peak = median(run.throughput for run in self._record("detectd, REST", http))
             self._record("detectd, 1080p", http, full_hd)
             self._record("detectd, batch route", http, model=TINY, batch=32, concurrency=32)
-            self._record("detectd, stream", grpc, stream=True, pipeline=16, concurrency=512)
+            self._record("detectd, stream", grpc, stream=True, pipeline=8, concurrency=512)
             self._record("detectd, one at a time", http, concurrency=1)
             self._record("detectd, open loop", http, rate=0.7 * peak)
             self.facts["AP under load"] = self._accuracy_under_load(http, 0.7 * peak)
@@ -79,34 +80,43 @@ class Benchmark:
         with self._started(start, self.server, len(self.server) // 3) as (http, _):
             found = agreement.collect(http, coco[:30], **options)
             self.facts["detections an image, SPP"] = sum(map(len, found)) / len(found)
-            self._record("detectd, SPP", http, options=options)
+            # Replies come a few full batches at a time, so it takes longer to count them fairly.
+            load = {"concurrency": 768, "duration": 2 * self.seconds, "warmup": self.seconds / 2}
+            self._record("detectd, SPP", http, options=options, **load)
 
     @contextmanager
     def _best(
         self, system: str, model: str, cores: Sequence[int], hardware: bool = True, **options: Any
     ) -> Iterator[Doors]:
-        """Run a system with its best number of workers, once it is known to agree with detectd."""
+        """Run a system with its best workers and load, once it is known to agree with detectd."""
         start: Start = partial(systems.baseline, self.material, system, model, backend=self.backend)
-        counts = [len(cores) * 3 // 2, len(cores)]
+        counts, loads = [len(cores) * 3 // 2, len(cores)], [4 * len(cores), 16 * len(cores)]
         if system == "detectd":
             start = partial(systems.detectd, self.material, model, hardware=hardware)
             counts = [len(cores) // 2, len(cores) * 3 // 4]
-        title = f"{system}, {model}, {len(cores)} cores"
-        trials = self.facts[f"workers: {title}"] = {}
-        for count in counts:
-            with self._started(start, cores, count) as doors:
-                found = agreement.collect(doors.http, self.material.coco[:30], **options)
+            loads = [16 * len(cores), 32 * len(cores)]
+        title, coco = f"{system}, {model}, {len(cores)} cores", self.material.coco
+        trials: dict[tuple[int, int], float] = {}
+        with ExitStack() as running:
+            for count in counts:
+                running.close()
+                doors = running.enter_context(self._started(start, cores, count))
+                found = agreement.collect(doors.http, coco[:30], **options)
                 reference = self._references.setdefault(model, found)
                 self.facts[f"agreement: {title}"] = agreement.share(reference, found)
-                trials[count] = self._load(
-                    doors.http, self.material.coco, options=options
-                ).throughput
-                print(f"{title}, {count} workers: {trials[count]:,.0f}/s", file=sys.stderr)
-                if count == counts[-1] == max(trials, key=trials.__getitem__):
-                    yield doors
-                    return
-        with self._started(start, cores, max(trials, key=trials.__getitem__)) as doors:
-            self._load(doors.http, self.material.coco, duration=0.5, options=options)
+                for load in loads:
+                    trial = {"concurrency": load, "duration": self.seconds * 2 / 3}
+                    rate = self._load(doors.http, coco, options=options, **trial).throughput
+                    trials[count, load] = rate
+                    print(
+                        f"{title}, {count} workers, {load} at once: {rate:,.0f}/s", file=sys.stderr
+                    )
+            workers, self._in_flight = max(trials, key=trials.__getitem__)
+            self.facts[f"workers, requests in flight: {title}"] = workers, self._in_flight
+            if workers != counts[-1]:
+                running.close()
+                doors = running.enter_context(self._started(start, cores, workers))
+                self._load(doors.http, coco, duration=0.5, options=options)
             yield doors
 
     @contextmanager
@@ -115,8 +125,9 @@ class Benchmark:
             yield doors
 
     def _load(self, url: str, files: Sequence[bytes], **load: Any) -> Report:
-        usual = {"concurrency": 192, "duration": self.seconds, "warmup": self.seconds / 3}
-        return measure(files, url, processes=len(self.generator), **usual | load)
+        load = {"concurrency": self._in_flight, "duration": self.seconds} | load
+        load.setdefault("warmup", self.seconds / 3)
+        return measure(files, url, processes=len(self.generator), **load)
 
     def _record(
         self, name: str, url: str, files: Sequence[bytes] = (), **load: Any
