@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import random
+import time
 
 import pytest
 
@@ -101,6 +102,16 @@ async def test_the_queue_is_as_long_as_suits_the_model(images_per_second, least,
     for future in admitted:
         future.cancel()
     batcher.admit()
+
+
+@in_a_loop
+async def test_calls_stay_large_when_the_worker_itself_is_slow():
+    """Smaller calls would serve fewer images in each long turn, and the turns would stay long."""
+    echo = Echo()
+    echo.batcher.pace.record(time.monotonic() - 0.032, 32)
+    echo.batcher.pace.per_image = 1
+    await echo.submit(*[b"a"] * 32)
+    assert [len(call) for call in echo.calls] == [32]
 
 
 @in_a_loop

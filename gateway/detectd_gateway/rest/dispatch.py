@@ -15,7 +15,8 @@ from fastapi.routing import APIRoute
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from detectd_gateway.errors import Abandoned, RequestError, TooSlow
+from detectd_gateway import refusals
+from detectd_gateway.errors import Abandoned, RequestError, TooSlow, Unavailable
 from detectd_gateway.rest.call import Call
 from detectd_gateway.rest.connection import TIMED_OUT
 from detectd_gateway.results import Json
@@ -79,6 +80,8 @@ class Dispatcher:
             (b"server-timing", trace.server_timing()),
         )
         trace.finish(error)
+        if isinstance(error, Unavailable):
+            await refusals.hold()
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 

@@ -8,7 +8,8 @@ from typing import Any
 import grpc
 
 from detectd.v1 import detector_pb2 as pb
-from detectd_gateway.errors import Abandoned, Malformed, TooSlow
+from detectd_gateway import refusals
+from detectd_gateway.errors import Abandoned, Malformed, TooSlow, Unavailable
 from detectd_gateway.rpc.messages import Request, fill_response, read_request, to_query
 from detectd_gateway.rpc.window import Window
 from detectd_gateway.service import Service
@@ -92,6 +93,8 @@ class Detector:
         context.set_trailing_metadata(
             (("x-request-id", trace.id), ("server-timing", trace.server_timing().decode()))
         )
+        if isinstance(error, Unavailable):
+            await refusals.hold()
         if error:
             await context.abort(error.code, str(error))
 

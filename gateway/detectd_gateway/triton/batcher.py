@@ -38,12 +38,14 @@ class Pace:
         self._seconds, self._images = 0.01, 1.0
         self._last_reply = 0.0
         self.per_image = self._seconds / self._images
+        self.at_best = math.inf  # The model's own time, with no wait for the worker or Triton.
 
     def record(self, started: float, images: int) -> None:
         now = time.monotonic()
         self._seconds = 0.95 * self._seconds + now - max(started, self._last_reply)
         self._images = 0.95 * self._images + images
         self._last_reply = now
+        self.at_best = min(self.at_best, (now - started) / images)
         self.per_image = self._seconds / self._images
 
     def patience(self, images: int) -> float:
@@ -90,7 +92,9 @@ class Batcher:
         return wait > (QUEUE_SECONDS if len(self._waiting) >= SLOW_QUEUE else LONGEST_WAIT)
 
     def _call_size(self) -> int:
-        return max(1, min(self._max_batch, int(CALL_SECONDS / self.pace.per_image)))
+        return max(
+            1, min(self._max_batch, int(CALL_SECONDS / min(self.pace.at_best, self.pace.per_image)))
+        )
 
     def _should_send(self) -> bool:
         if not self._calls:
