@@ -18,12 +18,7 @@ def settings(dtype):
     yield "LeakyRelu", {}, [maps], []
     yield "Normalize 38x38", {}, [maps, np.ones(512, np.float32)], []
     yield "Normalize 40x40", {}, [noise((96, 512, 40, 40), dtype), np.ones(512, np.float32)], []
-    yield (
-        "Normalize whole maps (reads twice)",
-        {"across_spatial": 1},
-        [maps, np.ones(1, np.float32)],
-        [],
-    )
+    yield "Normalize whole maps", {"across_spatial": 1}, [maps, np.ones(1, np.float32)], []
     planes = np.indices((96, 16), np.int32).transpose(1, 2, 0) * np.int32([1, 32])
     yield "ScatterNd", {}, [maps, planes, maps[:, :16]], [1 - 16 / 512]
     yield "BoxDecode", {}, [noise((256, 49152, 4), dtype), priors(0, 49152)], []
