@@ -160,6 +160,16 @@ def test_a_crowd_is_shed_with_advice(strict, photo):
     assert all(r.headers["retry-after"] == "1" for r in replies if r.status_code == 503)
 
 
+def test_a_burst_of_grpc_calls_is_served_or_shed_and_never_cancelled(strict, shared):
+    request = pb.DetectRequest(image=(shared / "formats/hopper.jpg").read_bytes())
+    with grpc.insecure_channel(strict.grpc) as channel:
+        stub = detector_pb2_grpc.DetectorStub(channel)
+        stub.Detect(request)
+        calls = [stub.Detect.future(request) for _ in range(5000)]
+        codes = {call.code() for call in calls}
+    assert codes == {grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE}
+
+
 def test_a_request_whose_caller_left_is_dropped(strict, photo):
     with connect(strict) as link:
         head = HEAD.replace(b"detect", b"detect?tile=300") + b"X-Request-ID: left\r\n"

@@ -15,6 +15,8 @@ _Health = health_pb2.HealthCheckResponse
 _HEALTH_INTERVAL = 1
 # A message is an image, and a little more for the model's name and the options.
 _ENVELOPE = 2**20
+# gRPC cancels calls once more than this many wait for a handler. Further ones wait in the caller.
+_CALLS_A_CONNECTION = 1000
 
 
 @asynccontextmanager
@@ -25,6 +27,7 @@ async def serving(service: Service, address: str, grace: float) -> AsyncIterator
         handlers=[detector.Detector(service).handlers()],
         options=[
             ("grpc.max_receive_message_length", settings.max_bytes + _ENVELOPE),
+            ("grpc.max_concurrent_streams", _CALLS_A_CONNECTION),
             ("grpc.so_reuseport", 1),
         ],
     )
