@@ -9,6 +9,7 @@ import httpx
 import numpy as np
 import pytest
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 import detectd
 from detectd.v1 import detector_pb2 as messages
@@ -127,6 +128,22 @@ def test_an_endless_stream_is_read_only_as_fast_as_it_is_answered(client, shared
     assert next(taken) <= 4
 
 
+def test_the_server_counts_a_finished_stream_as_a_success(kind, server, shared):
+    def streams(status):
+        samples = (
+            sample
+            for family in text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text)
+            for sample in family.samples
+        )
+        wanted = {"route": "/detectd.v1.Detector/DetectStream", "status": status}.items()
+        return sum(sample.value for sample in samples if wanted <= sample.labels.items())
+
+    before = streams("200")
+    with kind(f"grpc://{server.grpc}") as client:
+        assert len(list(client.detect_stream([shared / PHOTO] * 3))) == 3
+    serving.wait_for(lambda: streams("200") == before + 1, 10)
+
+
 def test_errors_have_types_and_name_the_cause(client, shared):
     with pytest.raises(detectd.NotFoundError, match="yolov4-tiny"):
         client.detect(shared / PHOTO, "a b?c")
@@ -194,6 +211,20 @@ def test_a_broken_stream_loses_no_frame(kind, code):
     with grpc_server(Faulty(code)) as url, kind(url, api_key="sesame") as client:
         outcomes = client.detect_stream([b"%d" % number for number in range(20)])
         assert [found.model for found in outcomes] == [str(number) for number in range(20)]
+
+
+def test_a_call_that_a_full_server_cancels_is_retried(kind):
+    calls = count()
+
+    class Full(DetectorServicer):
+        def Detect(self, request, context):
+            if next(calls) == 0:
+                context.cancel()
+            return messages.DetectResponse(**EMPTY)
+
+    with grpc_server(Full()) as url, kind(url) as client:
+        assert client.detect(b"x").to_dict() == EMPTY
+    assert next(calls) == 2
 
 
 @pytest.fixture(scope="module")

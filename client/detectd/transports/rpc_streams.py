@@ -24,6 +24,9 @@ LATE = "the server did not answer this frame in time"
 # meets a call that has just ended, grpc.aio reports an internal error in place of the real status.
 UNCLEAR = (TooLargeError, DetectdError)
 
+# A call with nothing in flight gets this long to end, since a cancelled one is logged as a failure.
+ENDING_SECONDS = 1
+
 
 class Stream:
     def __init__(
@@ -47,7 +50,8 @@ class Stream:
             if self._call is None:
                 self._outbox: SimpleQueue[object] = SimpleQueue()
                 self._call = self._start(iter(self._outbox.get, None))
-                threading.Thread(target=self._read, daemon=True).start()
+                self._reader = threading.Thread(target=self._read, daemon=True)
+                self._reader.start()
             self._waiting.append(reply)
             self._outbox.put(request)
         try:
@@ -62,9 +66,12 @@ class Stream:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            if self._call is not None:
-                self._call.cancel()
+            self._closed, call = True, self._call
+        if call is not None:
+            if not self._waiting:
+                self._outbox.put(None)
+                self._reader.join(ENDING_SECONDS)
+            call.cancel()
 
     def _read(self) -> None:
         failure: DetectdError = UnavailableError(ENDED)
@@ -111,6 +118,9 @@ class AsyncStream:
 
     async def aclose(self) -> None:
         if self._reader is not None:
+            if not self._waiting:
+                self._outbox.put_nowait(None)
+                await asyncio.wait([self._reader], timeout=ENDING_SECONDS)
             self._reader.cancel()
             await asyncio.wait([self._reader])
 
