@@ -1,6 +1,7 @@
 """Notices models being added to the repository, replaced and removed."""
 
 import contextlib
+from collections.abc import Iterator
 
 from detectd_models.repository import CONFIG, Entry, Repository
 from detectd_runtime.manifest import Manifest
@@ -30,11 +31,9 @@ class Changes:
             self._stamps = stamps
 
 
-def earlier(entry: Entry) -> list[Entry]:
-    """Return the versions before this one that the repository has kept, the newest first."""
-    kept = []
+def earlier(entry: Entry) -> Iterator[Entry]:
+    """Yield the versions before this one that the repository has kept, the newest first."""
     for version in range(entry.version - 1, 0, -1):
         folder = entry.folder.with_name(str(version))
         with contextlib.suppress(OSError, ValueError):
-            kept.append(Entry(entry.name, version, Manifest.read(folder), folder))
-    return kept
+            yield Entry(entry.name, version, Manifest.read(folder), folder)

@@ -62,9 +62,9 @@ class Keeper:
                 self._refuse(entry, error)
                 await self._drop(entry.name)
         for entry in entries:
-            for older in earlier(entry):
-                if entry.name not in self._served:
-                    await self._replace(older)
+            versions = earlier(entry)
+            while entry.name not in self._served and (older := next(versions, None)):
+                await self._replace(older)
 
     async def follow_repository(self) -> None:
         while True:
