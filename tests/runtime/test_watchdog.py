@@ -2,14 +2,16 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 STUCK = """
-import ctypes, threading, time
+import ctypes, sys, threading, time
 from types import SimpleNamespace
 from detectd_runtime import watchdog
 
 def stuck_in_the_driver(batch):
     if batch.rows:
-        ctypes.CDLL(None).pause()
+        getattr(ctypes, sys.argv[1])(None).pause()
 
 watchdog.GRACE_SECONDS = 0.5
 runner = SimpleNamespace(decodes_jpeg=False, batches_at_once=2, run=stuck_in_the_driver)
@@ -24,9 +26,10 @@ while True:  # Batches that go on finishing must not excuse the one that does no
 """
 
 
-def test_a_stuck_runner_dies_and_says_where():
+@pytest.mark.parametrize("library", ["PyDLL", "CDLL"], ids=["holding the GIL", "without it"])
+def test_a_stuck_runner_dies_and_says_where(library):
     ended = subprocess.run(
-        [sys.executable, "-c", STUCK], capture_output=True, text=True, timeout=90
+        [sys.executable, "-c", STUCK, library], capture_output=True, text=True, timeout=90
     )
     assert ended.returncode == -signal.SIGALRM
     assert ended.stdout == "idle is no fault\n"
