@@ -12,15 +12,19 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Form, Item, Options, pack_table
 
 
-def probe(manifest: Manifest, seeds: Sequence[int] = (0,)) -> Batch:
+def probe(manifest: Manifest, seeds: Sequence[int] = (0,), form: Form = Form.PIXELS) -> Batch:
     """Return a batch with the image of each seed, asking for its best raw scores."""
     size = (manifest.width, manifest.height)
-    images = {seed: _image(seed, size) for seed in set(seeds)}
     whole = Rect(0, 0, *size)
     options = Options(0, 1, min(20, manifest.max_detections), multi_label=True, masks=True)
-    item = Item(images[seeds[0]].data, Form.PIXELS, *size, 1, whole, whole, options)
-    table = np.frombuffer(pack_table(manifest, [item], [0]), np.uint8)
-    return Batch.gather(manifest, [images[seed] for seed in seeds], [table] * len(seeds))
+    buffers, tables = {}, {}
+    for seed in set(seeds):
+        pixels = _image(seed, size)
+        content = cv2.imencode(".jpg", pixels)[1] if form == Form.JPEG else pixels
+        buffers[seed] = content.ravel()
+        item = Item(buffers[seed].data, form, *size, 1, whole, whole, options)
+        tables[seed] = np.frombuffer(pack_table(manifest, [item], [0]), np.uint8)
+    return Batch.gather(manifest, [buffers[s] for s in seeds], [tables[s] for s in seeds])
 
 
 def _image(seed: int, size: tuple[int, int]) -> NDArray[np.uint8]:
@@ -31,4 +35,4 @@ def _image(seed: int, size: tuple[int, int]) -> NDArray[np.uint8]:
         for cells in (3, 7, 19, 53)
     ]
     pixels: NDArray[np.uint8] = (255 * np.average(layers, 0, (8, 4, 2, 1))).astype(np.uint8)
-    return pixels.ravel()
+    return pixels

@@ -1,5 +1,6 @@
 """The GPU runner and the engine cache, against the CPU runner."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.wire import Options, Status, unpack_found
+from tests.memory import gpu_mib
 from tests.runtime import jpegs, toy
 from tests.runtime.batches import batch_of, jpeg_item, pixel_item
 
@@ -93,6 +95,19 @@ def test_batches_that_run_at_once_keep_their_own_detections(runners):
     assert len(set(alone)) == len(batches)
     with ThreadPoolExecutor(gpu.batches_at_once + 1) as threads:
         assert list(threads.map(reply, batches * 50)) == alone * 50
+
+
+def test_a_first_burst_takes_no_more_gpu_memory(engines, tmp_path):
+    from detectd_runtime.gpu.runner import GpuRunner
+
+    entry = toy.stored(tmp_path, side=416)
+    gpu = GpuRunner(engines.ensure(entry.folder).path.read_bytes(), entry.manifest)
+    files = [jpegs.encode(jpegs.picture(seed, 400, 300)) for seed in range(32)]
+    batch = batch_of(entry.manifest, [jpeg_item(entry.manifest, f, 400, 300) for f in files])
+    before = gpu_mib([os.getpid()])
+    with ThreadPoolExecutor(gpu.batches_at_once) as threads:
+        list(threads.map(gpu.run, [batch] * 100))
+    assert gpu_mib([os.getpid()]) - before < 8
 
 
 def test_an_engine_is_built_once(engines, tmp_path, capsys):

@@ -11,7 +11,7 @@ from itertools import cycle, islice
 import psutil
 import pytest
 
-from tests import serving
+from tests import memory, serving
 from tests.supervision import traffic
 
 pytestmark = pytest.mark.slow
@@ -25,14 +25,7 @@ def host_mib(server):
 
 
 def gpu_mib(server):
-    if not ON_GPU:
-        return 0
-    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
-    lines = subprocess.check_output(query, text=True).splitlines()
-    used = dict(map(int, line.split(",")) for line in lines)
-    total = sum(used.get(process.pid, 0) for process in server.descendants())
-    assert total, "nvidia-smi does not list the server's processes"
-    return total
+    return memory.gpu_mib(process.pid for process in server.descendants()) if ON_GPU else 0
 
 
 def load(server, shared, *options):

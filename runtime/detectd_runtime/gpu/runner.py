@@ -13,8 +13,9 @@ from detectd_runtime.gpu import cuda
 from detectd_runtime.gpu.engine import Engine
 from detectd_runtime.gpu.images import Copy, Loader, MaskGatherer
 from detectd_runtime.manifest import Manifest
+from detectd_runtime.probe import probe
 from detectd_runtime.results import Results
-from detectd_runtime.wire import OPTION_TENSORS, Status
+from detectd_runtime.wire import OPTION_TENSORS, Form, Status
 
 # nvJPEG holds a thread until most of its files are decoded, so it takes several to keep the JPEG
 # engines busy. Processes would not do: each of nvJPEG's waits would be for a turn on the GPU.
@@ -59,6 +60,7 @@ class GpuRunner:
         self.decodes_jpeg = all(slot.loader.decodes_jpeg for slot in self._free.queue)
         if manifest.masks:
             self._masks = MaskGatherer(engine.address("masks"), engine.tensors["masks"].shape)
+        self._claim_memory()
 
     def run(self, batch: Batch) -> Results:
         cuda.enter(self._context)
@@ -70,6 +72,16 @@ class GpuRunner:
             raise
         finally:
             self._free.put(slot)
+
+    def _claim_memory(self) -> None:
+        """Load a full batch in every slot, or some would first allocate at the traffic's peak."""
+        form = Form.JPEG if self.decodes_jpeg else Form.PIXELS
+        # Neighbouring rows of one image would share its memory.
+        batch = probe(self._manifest, [row % 2 for row in range(self._engine.max_batch)], form)
+        for slot in self._free.queue:
+            self._load(slot, batch)
+            slot.loader.draw(self._stream)
+        self._stream.synchronize()
 
     def _run_in(self, slot: _Slot, batch: Batch) -> Results:
         if not any(batch.valid):
