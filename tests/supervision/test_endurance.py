@@ -20,6 +20,7 @@ ON_GPU = os.environ.get("DETECTD_DEVICE") == "gpu"
 
 
 def host_mib(server):
+    """Shared libraries count in proportion, so no other server may start or end meanwhile."""
     processes = [psutil.Process(server.process.pid), *server.descendants()]
     return sum(process.memory_full_info().pss for process in processes) / 2**20
 
@@ -33,19 +34,24 @@ def load(server, shared, *options):
     return json.loads(subprocess.check_output([*serving.DETECTD, *map(str, command)]))
 
 
-def test_five_times_capacity(shared, source):
+def test_five_times_capacity(shared, source, photo):
     with serving.serve(source) as server:
         healthy = load(server, shared, "--concurrency", 64, "--duration", 3 if ON_GPU else 10)
         before, rate = host_mib(server), 5 * healthy["throughput"]
-        flood = load(server, shared, "--rate", rate, "--duration", 5 if ON_GPU else 15)
+        # The flood's latencies include its own wait for a connection. A bystander's do not.
+        with traffic.running(server, photo) as bystanders:
+            flood = load(server, shared, "--rate", rate, "--duration", 5 if ON_GPU else 15)
         growth = host_mib(server) - before
         assert traffic.is_ready(server)
-    print(healthy, flood, f"grew by {growth:.0f} MiB", sep="\n")
+    slowest = max(reply.seconds for reply in bystanders)
+    print(healthy, flood, f"grew by {growth:.0f} MiB; bystanders took {slowest:.1f} s", sep="\n")
     assert not healthy["errors"]
     assert flood["throughput"] > 0
     assert all("503" in kind for kind in flood["errors"])
     assert ON_GPU or flood["errors"]
     assert flood["latency_ms"]["max"] < 60_000
+    assert set(traffic.statuses(bystanders)) <= {200, 503}
+    assert slowest < (10 if ON_GPU else 60)
     assert growth < 500
 
 
