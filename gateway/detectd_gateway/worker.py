@@ -56,7 +56,7 @@ def _create_http_server(service: Service) -> uvicorn.Server:
     settings = service.settings
     config = uvicorn.Config(
         create_app(service),
-        http=cast(Any, partial(Connection, settings)),
+        http=cast(Any, partial(Connection, settings, set())),
         ws="none",
         lifespan="off",
         interface="asgi3",

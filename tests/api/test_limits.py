@@ -5,6 +5,7 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
 
 import grpc
 import httpx
@@ -34,6 +35,11 @@ def connect(server):
 
 def post(server, path="/v1/detect", **upload):
     return httpx.post(server.url + path, timeout=120, **upload)
+
+
+def raw_post(body, path="/v1/detect"):
+    head = HEAD.replace(b"/v1/detect", path.encode())
+    return head + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
 @contextlib.contextmanager
@@ -142,14 +148,24 @@ def test_endless_headers_are_cut_short(server):
 
 
 def test_pipelined_requests_are_answered_in_order(server, photo):
-    upload = HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(photo), photo)
     last = (
         b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /docs HTTP/1.1\r\nConnection: close\r\n\r\n"
     )
     with connect(server) as link:
-        link.sendall(upload * 2 + HEAD + b"\r\n" + last)
+        link.sendall(raw_post(photo) * 2 + HEAD + b"\r\n" + last)
         replies = link.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
     assert [reply[:3] for reply in replies] == [b"200", b"200", b"400", b"200", b"200"]
+
+
+def test_an_upload_that_follows_a_file_takes_no_place_for_good(strict, photo):
+    request = raw_post(photo)
+    for _ in range(6):  # More than the worker has places.
+        with connect(strict) as link:
+            link.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n" + request[:-100])
+            assert read_status(link) == 200
+            time.sleep(0.1)
+            link.sendall(request[-100:])
+            assert read_status(link) == 200
 
 
 def test_a_crowd_is_shed_with_advice(strict, photo):
@@ -158,6 +174,48 @@ def test_a_crowd_is_shed_with_advice(strict, photo):
         replies = list(crowd.map(lambda _: client.post(url, content=photo), range(24)))
     assert {reply.status_code for reply in replies} == {200, 503}
     assert all(r.headers["retry-after"] == "1" for r in replies if r.status_code == 503)
+
+
+@contextlib.contextmanager
+def open_links(server, count):
+    with contextlib.ExitStack() as stack:
+        links = []
+        for _ in range(count):
+            links.append(link := stack.enter_context(connect(server)))
+            link.sendall(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")
+            assert read_status(link) == 200
+        yield links
+
+
+def read_status(link):
+    with HTTPResponse(link) as reply:
+        reply.begin()
+        reply.read()
+    return reply.status
+
+
+@pytest.mark.parametrize("path", ["/v1/models/other/detect", "/nowhere"])
+def test_open_connections_keep_no_refused_upload(strict, path):
+    with open_links(strict, 600) as links, memory_growth(strict) as growth:
+        for link in links:
+            link.sendall(raw_post(bytes(150_000), path))
+            assert read_status(link) == 404
+    assert growth[0] < 16 * MIB
+
+
+def test_uploads_that_arrive_at_once_take_no_more_memory_than_the_queue(strict, photo):
+    (worker,) = strict.descendants("worker_main")
+    with open_links(strict, 600) as links, memory_growth(strict) as growth:
+        worker.suspend()
+        try:
+            for link in links:
+                link.sendall(raw_post(photo.ljust(150_000, b"\0")))
+        finally:
+            worker.resume()
+        assert set(map(read_status, links)) == {200, 503}
+        links[-1].sendall(raw_post(photo))
+        assert read_status(links[-1]) == 200
+    assert growth[0] < 16 * MIB
 
 
 def test_a_burst_of_grpc_calls_is_served_or_shed_and_never_cancelled(strict, shared):

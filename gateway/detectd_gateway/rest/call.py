@@ -5,8 +5,9 @@ from tempfile import TemporaryFile
 from starlette.requests import Request
 from starlette.types import Receive, Scope
 
-from detectd_gateway.errors import Abandoned, TooLarge
+from detectd_gateway.errors import Abandoned, TooLarge, Unavailable
 from detectd_gateway.rest import multipart
+from detectd_gateway.rest.connection import DROP_BODY, DROPPED
 from detectd_gateway.service import Service
 from detectd_gateway.settings import MEGABYTE
 from detectd_gateway.trace import Trace
@@ -35,6 +36,8 @@ class Call(Request):
         declared = self._fields.get(b"content-length")
         if declared:
             self.service.allowance.check(int(declared))
+        if DROPPED in self.scope:
+            raise Unavailable("the server is overloaded: too many uploads arrived at once")
         chunks, more = [], True
         while more and (declared or self._held < _SPILL):
             chunk, more = await self._next_chunk()
@@ -62,6 +65,8 @@ class Call(Request):
             raise TooLarge(f"the form is over the limit of {limit} images") from None
 
     def release(self) -> None:
+        """Give up the upload, read or not, since a refusal may be held back for a while."""
+        self.scope[DROP_BODY](self.scope)
         self.service.allowance.give_back(self._held)
 
     async def _next_chunk(self) -> tuple[bytes, bool]:

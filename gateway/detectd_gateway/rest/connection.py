@@ -4,11 +4,14 @@ import asyncio
 import re
 from typing import Any, cast
 
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from detectd_gateway.settings import Settings
 
 TIMED_OUT = "timed out"
+# Keys of a request's scope: a function of it that throws its body away, and a mark that it has.
+DROP_BODY, DROPPED = "detectd.drop_body", "detectd.dropped"
 
 _MAX_HEAD = 64 * 1024
 # Java's client offers HTTP/2 on every request, and httptools drops the body that follows an offer.
@@ -47,11 +50,14 @@ class _Transport:
 
 
 class Connection(HttpToolsProtocol):
-    """A request has to arrive in time and within bounds, and is dropped if its caller leaves."""
+    """A request has to arrive in time and within bounds, and is dropped if its caller leaves.
 
-    def __init__(self, settings: Settings, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._settings = settings
+    A worker's connections share `unseen`: those that hold a body which no endpoint has yet seen.
+    """
+
+    def __init__(self, settings: Settings, unseen: set["Connection"], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._settings, self._unseen = settings, unseen
         self._received = 0
         self._task: asyncio.Task[Any] | None = None
         self._due: float | None = self.loop.time() + settings.upload_timeout
@@ -86,7 +92,15 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         cycle = self.cycle
-        if cycle.body or cycle.response_complete:
+        if not self._task and DROPPED not in cycle.scope and self not in self._unseen:
+            # The loop reads every ready socket before any endpoint can refuse what was in them.
+            if len(self._unseen) < self._settings.max_pending:
+                self._unseen.add(self)
+            else:
+                self._drop_body(cast(Scope, cycle.scope))
+        if DROPPED in cycle.scope:
+            return
+        if cycle.body:
             super().on_body(body)
         else:
             # uvicorn would copy the chunk twice, and pause and resume the socket around it.
@@ -113,14 +127,24 @@ class Connection(HttpToolsProtocol):
         self._wire.in_body &= self._task is not None
         super().shutdown()
 
-    async def _serve(self, *asgi: Any) -> None:
-        self._task = asyncio.current_task()
+    async def _serve(self, scope: Scope, *asgi: Any) -> None:
+        self._task = task = asyncio.current_task()
+        scope[DROP_BODY] = self._drop_body
+        self._unseen.discard(self)
         try:
-            await self._app(*asgi)
+            await self._app(scope, *asgi)
         except asyncio.CancelledError:
             self._wire.real.close()
         finally:
-            self._task = None
+            if self._task is task:  # A file's endpoint can end after the next request has begun.
+                self._task = None
+            self._drop_body(scope)
+
+    def _drop_body(self, scope: Scope) -> None:
+        """uvicorn would keep what was not read until the connection's next request."""
+        scope[DROPPED] = True
+        if self.cycle.scope is scope:
+            self.cycle.body = bytearray()
 
     def _check_time(self) -> None:
         """One timer that is set again now and then costs less than one for each request."""

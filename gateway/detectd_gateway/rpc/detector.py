@@ -1,6 +1,7 @@
 """The methods of `detectd.v1.Detector`."""
 
 import asyncio
+import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -46,15 +47,7 @@ class Detector:
     async def detect(self, _: object, context: Context) -> pb.DetectResponse:
         response = pb.DetectResponse()
         async with self._call("Detect", context) as trace:
-            limit = self._service.settings.upload_timeout
-            try:
-                request = await asyncio.wait_for(context.read(), limit)
-            except asyncio.TimeoutError:
-                raise TooSlow(f"the request did not arrive within {limit:g} s") from None
-            if request is grpc.aio.EOF:
-                raise Malformed("the call holds no request")
-            trace.mark(b"upload")
-            await self._detect(request, response, trace)
+            await self._detect(await self._read_one(context, trace), response, trace)
         return response
 
     async def detect_stream(self, _: object, context: Context) -> None:
@@ -88,6 +81,8 @@ class Detector:
             trace.finish(Abandoned("the caller left"))
             raise
         except Exception as cause:
+            # The caller's `with` keeps the traceback, and so the image, while a refusal is held.
+            traceback.clear_frames(cause.__traceback__)
             error = trace.explain(cause).with_traceback(None)
         trace.finish(error)
         context.set_trailing_metadata(
@@ -97,6 +92,17 @@ class Detector:
             await refusals.hold()
         if error:
             await context.abort(error.code, str(error))
+
+    async def _read_one(self, context: Context, trace: Trace) -> Request:
+        limit = self._service.settings.upload_timeout
+        try:
+            request: Request = await asyncio.wait_for(context.read(), limit)
+        except asyncio.TimeoutError:
+            raise TooSlow(f"the request did not arrive within {limit:g} s") from None
+        if request is grpc.aio.EOF:
+            raise Malformed("the call holds no request")
+        trace.mark(b"upload")
+        return request
 
     async def _frame(self, request: Request, stream_id: str) -> pb.DetectStreamResponse:
         reply = pb.DetectStreamResponse()
