@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from detectd_gateway.settings import Settings
 
 TIMED_OUT = "timed out"
-# Keys of a request's scope: a function of it that throws its body away, and a mark that it has.
+# In a request's scope: the function that throws its body away, and the mark which that leaves.
 DROP_BODY, DROPPED = "detectd.drop_body", "detectd.dropped"
 
 _MAX_HEAD = 64 * 1024

@@ -1,9 +1,7 @@
 """The methods of `detectd.v1.Detector`."""
 
 import asyncio
-import traceback
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -46,12 +44,23 @@ class Detector:
 
     async def detect(self, _: object, context: Context) -> pb.DetectResponse:
         response = pb.DetectResponse()
-        async with self._call("Detect", context) as trace:
-            await self._detect(await self._read_one(context, trace), response, trace)
+
+        async def work(trace: Trace) -> None:
+            limit = self._service.settings.upload_timeout
+            try:
+                request = await asyncio.wait_for(context.read(), limit)
+            except asyncio.TimeoutError:
+                raise TooSlow(f"the request did not arrive within {limit:g} s") from None
+            if request is grpc.aio.EOF:
+                raise Malformed("the call holds no request")
+            trace.mark(b"upload")
+            await self._detect(request, response, trace)
+
+        await self._call("Detect", context, work)
         return response
 
     async def detect_stream(self, _: object, context: Context) -> None:
-        async with self._call("DetectStream", context) as stream:
+        async def work(stream: Trace) -> None:
             window: Window[pb.DetectStreamResponse] = Window(
                 self._service.images_at_once, self._service.settings.max_bytes
             )
@@ -62,27 +71,34 @@ class Detector:
 
             await window.run(read(), context.write)
 
+        await self._call("DetectStream", context, work)
+
     async def list_models(self, _: object, context: Context) -> pb.ListModelsResponse:
         response = pb.ListModelsResponse()
-        async with self._call("ListModels", context):
+
+        async def work(_: Trace) -> None:
             for model in self._service.catalog.models():
                 response.models.add(**self._service.describe_model(model).model_dump())
+
+        await self._call("ListModels", context, work)
         return response
 
-    @asynccontextmanager
-    async def _call(self, method: str, context: Context) -> AsyncIterator[Trace]:
-        """Check the key, record the call, and end it with the status of any error."""
+    async def _call(
+        self, method: str, context: Context, work: Callable[[Trace], Awaitable[None]]
+    ) -> None:
+        """Check the key, record the call, and end it with the status of any error.
+
+        As a context manager, this would keep the traceback and its image while it holds a refusal.
+        """
         metadata = dict(context.invocation_metadata())
         trace, error = Trace(f"/{NAME}/{method}", metadata.get("x-request-id", "")), None
         try:
             self._service.keys.check(metadata.get("authorization", ""))
-            yield trace
+            await work(trace)
         except asyncio.CancelledError:
             trace.finish(Abandoned("the caller left"))
             raise
         except Exception as cause:
-            # The caller's `with` keeps the traceback, and so the image, while a refusal is held.
-            traceback.clear_frames(cause.__traceback__)
             error = trace.explain(cause).with_traceback(None)
         trace.finish(error)
         context.set_trailing_metadata(
@@ -92,17 +108,6 @@ class Detector:
             await refusals.hold()
         if error:
             await context.abort(error.code, str(error))
-
-    async def _read_one(self, context: Context, trace: Trace) -> Request:
-        limit = self._service.settings.upload_timeout
-        try:
-            request: Request = await asyncio.wait_for(context.read(), limit)
-        except asyncio.TimeoutError:
-            raise TooSlow(f"the request did not arrive within {limit:g} s") from None
-        if request is grpc.aio.EOF:
-            raise Malformed("the call holds no request")
-        trace.mark(b"upload")
-        return request
 
     async def _frame(self, request: Request, stream_id: str) -> pb.DetectStreamResponse:
         reply = pb.DetectStreamResponse()
