@@ -37,8 +37,8 @@ def post(server, path="/v1/detect", **upload):
     return httpx.post(server.url + path, timeout=120, **upload)
 
 
-def raw_post(body, path="/v1/detect"):
-    head = HEAD.replace(b"/v1/detect", path.encode())
+def raw_post(body, path="/v1/detect", headers=b""):
+    head = HEAD.replace(b"/v1/detect", path.encode()) + headers
     return head + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
@@ -230,7 +230,6 @@ def test_a_burst_of_grpc_calls_is_served_or_shed_and_never_cancelled(strict, sha
 
 def test_a_request_whose_caller_left_is_dropped(strict, photo):
     with connect(strict) as link:
-        head = HEAD.replace(b"detect", b"detect?tile=300") + b"X-Request-ID: left\r\n"
-        link.sendall(head + b"Content-Length: %d\r\n\r\n%b" % (len(photo), photo))
+        link.sendall(raw_post(photo, "/v1/detect?tile=300", b"X-Request-ID: left\r\n"))
     wait_for(lambda: any('"left"' in line and ":499" in line for line in strict.log.splitlines()))
     assert post(strict, content=photo).status_code == 200
