@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.material import Material
 from detectd_runtime import libraries
 from detectd_runtime.gpu import cuda
-from detectd_runtime.gpu.images import Loader
 from detectd_runtime.jpeg_decoder import has_engines
 from tests.runtime.batches import batch_of, jpeg_item, manifest_of
 from tests.runtime.jpegs import decoded
+from tests.runtime.loader import Loader, pinned
 
 HARDWARE_BACKEND, INTERLEAVED_RGB = 3, 5
 MANIFEST = manifest_of(416, 416)
@@ -71,7 +71,7 @@ def nvjpeg(batches: Sequence[Photos], wait_for_each: bool = True):
 def loader(decoder: str, batches: Sequence[Photos]):
     """Give a function that takes the batches from host memory to a network's input."""
     count = len(batches[0])
-    stream, statuses = cuda.Stream(), cuda.pinned(count, np.int32)
+    stream, statuses = cuda.Stream(), pinned(count, np.int32)
     pixels = cuda.DeviceBuffer(3 * count * MANIFEST.width * MANIFEST.height)
     ours = Loader(MANIFEST, pixels.address, decoder)
     packed = [batch_of(MANIFEST, [jpeg_item(MANIFEST, *each) for each in b]) for b in batches]

@@ -1,6 +1,7 @@
 # Built by ../plugins/CMakeLists.txt. It is a library of its own, so that the plugin library, which
 # Triton preloads, does not need nvJPEG.
 find_package(CUDAToolkit REQUIRED)
+find_package(Threads REQUIRED)
 find_path(NVJPEG_INCLUDE nvjpeg.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 find_library(NVJPEG_LIBRARY
   NAMES nvjpeg libnvjpeg.so.${CUDAToolkit_VERSION_MAJOR}
@@ -12,9 +13,10 @@ if(NOT NVJPEG_INCLUDE OR NOT NVJPEG_LIBRARY)
 endif()
 
 add_library(detectd_images SHARED
-  api.cpp decode_blocks.cu find_blocks.cu gather_masks.cu jpeg_file.cpp loader.cpp resize.cu)
+  api.cpp batch_loop.cpp calls.cpp decode_blocks.cu find_blocks.cu gather_masks.cu jpeg_file.cpp
+  loader.cpp resize.cu worker.cpp)
 target_include_directories(detectd_images PRIVATE ${NVJPEG_INCLUDE})
-target_link_libraries(detectd_images PRIVATE CUDA::cudart_static ${NVJPEG_LIBRARY})
+target_link_libraries(detectd_images PRIVATE CUDA::cudart_static Threads::Threads ${NVJPEG_LIBRARY})
 set_target_properties(detectd_images PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden)

@@ -1,14 +1,13 @@
 // What detectd_runtime calls. A function that can fail returns null, or its error's message.
 #include <string>
 
-#include "gather_masks.h"
-#include "loader.h"
+#include "batch_loop.h"
 
 #define DETECTD_EXPORT extern "C" __attribute__((visibility("default")))
 
 using namespace detectd::images;
 
-static_assert(sizeof(Source) == 64, "detectd_runtime.gpu.images.SOURCE has the same layout");
+static_assert(sizeof(Source) == 64, "tests.runtime.loader.SOURCE has the same layout");
 
 template <typename Work>
 static const char* attempt(Work work) {
@@ -22,6 +21,26 @@ static const char* attempt(Work work) {
 }
 
 DETECTD_EXPORT int detectd_has_jpeg_engines() { return JpegEngines::open() != nullptr; }
+
+DETECTD_EXPORT const char* detectd_loop_open(const Model* model, Decoder decoder, size_t threads,
+                                             Finish finish, BatchLoop** loop) {
+  return attempt([&] { *loop = new BatchLoop(*model, decoder, threads, finish); });
+}
+
+DETECTD_EXPORT const char* detectd_loop_close(BatchLoop* loop) {
+  return attempt([&] { delete loop; });
+}
+
+DETECTD_EXPORT const char* detectd_loop_warm_up(BatchLoop* loop, const Call* calls, size_t count) {
+  return attempt([&] { loop->warmUp({calls, count}); });
+}
+
+DETECTD_EXPORT const char* detectd_loop_submit(BatchLoop* loop, const Call* calls, size_t count,
+                                               uint64_t ticket) {
+  return attempt([&] { loop->submit({calls, count}, ticket); });
+}
+
+// A loader alone, through which tests and benchmarks reach the decoders with no engine.
 
 DETECTD_EXPORT const char* detectd_loader_open(Decoder decoder, Loader** loader) {
   return attempt([&] { *loader = new Loader(decoder); });
@@ -39,30 +58,4 @@ DETECTD_EXPORT const char* detectd_loader_load(Loader* loader, const Source* sou
 DETECTD_EXPORT const char* detectd_loader_draw(Loader* loader, const Canvas* canvas,
                                                cudaStream_t stream) {
   return attempt([&] { loader->draw(*canvas, stream); });
-}
-
-struct Copy {
-  void* to;
-  const void* from;
-  size_t size;
-};
-
-// All of one run of an engine. As separate calls, each step would wait for Python's lock again.
-DETECTD_EXPORT const char* detectd_loader_feed(Loader* loader, const Canvas* canvas,
-                                               const Copy* options, cudaGraphExec_t engine,
-                                               const Copy* outputs, cudaEvent_t done,
-                                               cudaStream_t stream) {
-  return attempt([&] {
-    check(cudaMemcpyAsync(options->to, options->from, options->size, cudaMemcpyDefault, stream));
-    loader->draw(*canvas, stream);
-    check(cudaGraphLaunch(engine, stream));
-    check(cudaMemcpyAsync(outputs->to, outputs->from, outputs->size, cudaMemcpyDefault, stream));
-    check(cudaEventRecord(done, stream));
-  });
-}
-
-DETECTD_EXPORT const char* detectd_gather_masks(const float* planes, int planeWidth,
-                                                const MaskWindow* windows, int count, float* out,
-                                                cudaStream_t stream) {
-  return attempt([&] { check(gatherMasks(planes, planeWidth, windows, count, out, stream)); });
 }

@@ -90,11 +90,15 @@ int Loader::load(const Source* sources, int count, int32_t* statuses) {
   return rows_;
 }
 
-void Loader::draw(Canvas canvas, cudaStream_t stream) {
+void Loader::finishIn(cudaStream_t stream) {
   for (const Stream* side : {&kernelStream_, &enginesStream_}) {
     check(cudaEventRecord(event_.get(), side->get()));
     check(cudaStreamWaitEvent(stream, event_.get()));
   }
+}
+
+void Loader::draw(Canvas canvas, cudaStream_t stream) {
+  finishIn(stream);
   resize(reinterpret_cast<Picture*>(uploaded_.data()), rows_, canvas, statuses_, stream);
   check(cudaGetLastError());
 }

@@ -1,34 +1,28 @@
 // Takes a batch of JPEG files and raw images from host memory to the network's input.
 #pragma once
 
+#include "calls.h"
 #include "jpeg_engines.h"
-#include "resize.h"
 
 namespace detectd::images {
 
-// Follows detectd_runtime.wire.
-enum Form : int32_t { kPixels, kJpeg };
-
-// Follows detectd_runtime.gpu.images. With kEngines, the CUDA decoder takes what the engines
+// Follows detectd_runtime.gpu.batch_loop. With kEngines, the CUDA decoder takes what the engines
 // cannot.
 enum Decoder : int32_t { kNoDecoder, kCuda, kEngines };
-
-struct Source {
-  const uint8_t* bytes;
-  int32_t length;
-  Form form;
-  View view;
-  int32_t reserved;
-};
 
 class Loader {
  public:
   explicit Loader(Decoder decoder);
 
+  Decoder decoder() const { return decoder_; }
+
   // Starts to decode as many of the sources as there is memory for, at least one, and returns how
   // many. `statuses` is page-locked, and rows that are not kOk in it are skipped. The work of the
   // last load, and of its draw, must have ended.
   int load(const Source* sources, int count, int32_t* statuses);
+
+  // Makes `stream` wait until the work of the last load has ended.
+  void finishIn(cudaStream_t stream);
 
   // Queues the resizing of what was loaded. The statuses are final once `stream` has run it.
   void draw(Canvas canvas, cudaStream_t stream);

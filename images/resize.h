@@ -6,7 +6,7 @@
 namespace detectd::images {
 
 // Follows detectd_runtime.wire.
-enum Status : int32_t { kOk, kSendPixels };
+enum Status : int32_t { kOk, kSendPixels, kBadRow };
 
 struct Rect {
   int32_t x, y, width, height;

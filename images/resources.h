@@ -35,9 +35,9 @@ inline Stream makeUrgentStream() {
   return Stream(stream);
 }
 
-inline Event makeEvent() {
+inline Event makeEvent(unsigned flags = 0) {
   cudaEvent_t event;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  check(cudaEventCreateWithFlags(&event, flags | cudaEventDisableTiming));
   return Event(event);
 }
 
@@ -64,6 +64,12 @@ class Arena {
     memory_.reset(static_cast<uint8_t*>(memory));
     capacity_ = capacity;
     return true;
+  }
+
+  // For memory that there is no doing without.
+  uint8_t* require(size_t size) {
+    if (!reserve(size)) check(cudaErrorMemoryAllocation);
+    return data();
   }
 
  private:

@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detectd_runtime.manifest import Manifest
-from detectd_runtime.wire import Form, row_type
+from detectd_runtime.wire import Form
 
 LONGEST_SIDE = 65535  # JPEG's own limit.
 HEAD_WORDS = 14  # A row's fields from `offset` to `placement`.
+
+
+class Call(NamedTuple):
+    """One request to Triton, as `wire` describes it."""
+
+    data: NDArray[np.uint8]
+    table: NDArray[np.void]
 
 
 class Batch(NamedTuple):
@@ -20,19 +27,10 @@ class Batch(NamedTuple):
     owners: list[int]  # The buffer that each row points into.
 
     @classmethod
-    def gather(
-        cls,
-        manifest: Manifest,
-        buffers: Sequence[NDArray[np.uint8]],
-        tables: Sequence[NDArray[np.uint8]],
-    ) -> "Batch":
-        """Join requests, each a flat `data` buffer and a flat table of whole rows."""
-        layout = row_type(manifest.filter_words)
-        rows = np.concatenate(tables).view(layout)
-        owners = [i for i, table in enumerate(tables) for _ in range(len(table) // layout.itemsize)]
-        heads = (
-            rows.view(np.int32).reshape(len(rows), layout.itemsize // 4)[:, :HEAD_WORDS].tolist()
-        )
+    def gather(cls, manifest: Manifest, calls: Sequence[Call]) -> "Batch":
+        buffers, rows = [data for data, _ in calls], np.concatenate([table for _, table in calls])
+        owners = [i for i, (_, table) in enumerate(calls) for _ in range(len(table))]
+        heads = rows.view(np.int32).reshape(len(rows), rows.itemsize // 4)[:, :HEAD_WORDS].tolist()
         valid = [
             _is_valid(manifest, head, len(buffers[owner]))
             for head, owner in zip(heads, owners, strict=True)
@@ -45,7 +43,7 @@ class Batch(NamedTuple):
 
 
 def _is_valid(manifest: Manifest, head: list[int], available: int) -> bool:
-    """Any client of Triton can write a table, and the GPU runner follows it with raw pointers."""
+    """Any client of Triton can write a table. The GPU runner has this rule in images/calls.cpp."""
     offset, length, form, width, height, orientation = head[:6]
     upright = (height, width) if orientation > 4 else (width, height)
     return (

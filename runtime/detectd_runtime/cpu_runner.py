@@ -1,6 +1,8 @@
 """The CPU runner."""
 
 import os
+from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 import cv2
@@ -8,7 +10,7 @@ import numpy as np
 import onnx
 
 from detectd_runtime import host_tensors, passes, quantisation
-from detectd_runtime.batch import Batch
+from detectd_runtime.batch import Batch, Call
 from detectd_runtime.interpreter import Interpreter
 from detectd_runtime.jpeg_decoder import JpegDecoder
 from detectd_runtime.manifest import Manifest
@@ -20,7 +22,6 @@ class CpuRunner:
     """Runs one image at a time: a CPU gains nothing from a batch, and memory stays small."""
 
     jpeg_decoder: JpegDecoder = "cpu"
-    batches_at_once = 1
 
     def __init__(self, folder: Path, manifest: Manifest, instances: int = 1) -> None:
         cv2.setNumThreads(1)
@@ -30,8 +31,16 @@ class CpuRunner:
         model, _ = quantisation.remove(onnx.load(folder / "graph.onnx"))
         self._interpreter = Interpreter(passes.for_cpu(model), threads)
 
-    def run(self, batch: Batch) -> Results:
-        return Results.join([self._run_one(batch.part(i, i + 1)) for i in range(len(batch.rows))])
+    def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
+        batch = Batch.gather(self._manifest, calls)
+        parts = [self._run_one(batch.part(i, i + 1)) for i in range(len(batch.rows))]
+        results = Results.join(parts) if parts else Results.failed(self._manifest, [])
+        replies = Future[list[bytes]]()
+        replies.set_result(list(results.pack([len(call.table) for call in calls])))
+        return replies
+
+    def close(self) -> None:
+        """No batch outlasts its `submit`."""
 
     def _run_one(self, image: Batch) -> Results:
         if not image.valid[0]:

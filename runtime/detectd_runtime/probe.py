@@ -6,25 +6,25 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from detectd_runtime.batch import Batch
+from detectd_runtime.batch import Call
 from detectd_runtime.geometry import Rect
 from detectd_runtime.manifest import Manifest
-from detectd_runtime.wire import Form, Item, Options, pack_table
+from detectd_runtime.wire import Form, Item, Options, pack_table, row_type
 
 
-def probe(manifest: Manifest, seeds: Sequence[int] = (0,), form: Form = Form.PIXELS) -> Batch:
-    """Return a batch with the image of each seed, asking for its best raw scores."""
+def probe(manifest: Manifest, seeds: Sequence[int] = (0,), form: Form = Form.PIXELS) -> list[Call]:
+    """Return a call with the image of each seed, asking for its best raw scores."""
     size = (manifest.width, manifest.height)
     whole = Rect(0, 0, *size)
     options = Options(0, 1, min(20, manifest.max_detections), multi_label=True, masks=True)
-    buffers, tables = {}, {}
+    calls, row = {}, row_type(manifest.filter_words)
     for seed in set(seeds):
         pixels = _image(seed, size)
         content = cv2.imencode(".jpg", pixels)[1] if form == Form.JPEG else pixels
-        buffers[seed] = content.ravel()
-        item = Item(buffers[seed].data, form, *size, 1, whole, whole, options)
-        tables[seed] = np.frombuffer(pack_table(manifest, [item], [0]), np.uint8)
-    return Batch.gather(manifest, [buffers[s] for s in seeds], [tables[s] for s in seeds])
+        data = content.ravel()
+        item = Item(data.data, form, *size, 1, whole, whole, options)
+        calls[seed] = Call(data, np.frombuffer(pack_table(manifest, [item], [0]), row))
+    return [calls[seed] for seed in seeds]
 
 
 def _image(seed: int, size: tuple[int, int]) -> NDArray[np.uint8]:

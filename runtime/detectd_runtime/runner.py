@@ -1,14 +1,21 @@
 """What the CPU runner and the GPU runner have in common."""
 
+from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Protocol
 
-from detectd_runtime.batch import Batch
+from detectd_runtime.batch import Call
 from detectd_runtime.jpeg_decoder import JpegDecoder
-from detectd_runtime.results import Results
 
 
 class Runner(Protocol):
     jpeg_decoder: JpegDecoder
-    batches_at_once: int  # The threads that may be in `run` together.
 
-    def run(self, batch: Batch) -> Results: ...
+    def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
+        """Start a batch of one or more calls, and return once there is room for another batch.
+
+        The result is each call's `found` buffer. It may be there already.
+        """
+
+    def close(self) -> None:
+        """Wait for the batches that are running, and for what their futures then call."""

@@ -5,21 +5,20 @@ import json
 import os
 import re
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from threading import Semaphore
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
 
 from detectd_runtime import batch_sizes, device, jpeg_decoder, progress, wire
-from detectd_runtime.batch import Batch
+from detectd_runtime.batch import Call
 from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.manifest import Manifest, Precision
 from detectd_runtime.probe import probe
 from detectd_runtime.regions import Regions
-from detectd_runtime.results import Results
 from detectd_runtime.runner import Runner
 from detectd_runtime.watchdog import Watched
 
@@ -30,13 +29,13 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         folder = Path(args["model_repository"], args["model_version"])
         self._manifest = Manifest.read(folder)
-        self._row_size = wire.row_type(self._manifest.filter_words).itemsize
+        self._row = wire.row_type(self._manifest.filter_words)
         self._regions = Regions()
         self._record_batch = batch_sizes.recorder(args["model_name"], args["model_version"])
         choice = device.choose(_requested_device(args))
         self._runner, precision, max_batch = _open_runner(choice, folder, self._manifest, args)
         # A model that cannot run must fail to load, so that its last version goes on serving.
-        self._runner.run(probe(self._manifest))
+        self._runner.submit(probe(self._manifest)).result()
         info = wire.RunnerInfo(
             device=choice.device,
             precision=precision,
@@ -46,62 +45,48 @@ class TritonPythonModel:
             max_batch=max_batch,
         )
         self._info = info.model_dump_json().encode()
-        # One place is kept back, for the batch that Triton gathers while `execute` waits.
-        self._room = Semaphore(self._runner.batches_at_once - 1)
-        # A thread that is still sending its replies no longer takes up the runner's room.
-        self._threads = ThreadPoolExecutor(2 * self._runner.batches_at_once)
-        self._running: set[Future[None]] = set()
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
         """Return once there is room for another batch, which Triton gathers meanwhile."""
-        lone = len(requests) == 1 and len(_input(requests[0], wire.TABLE)) == self._row_size
-        if lone and not self._running:
-            return self._run(requests)  # On an idle server, a thread would only add latency.
-        self._running.add(batch := self._threads.submit(self._serve, requests))
-        batch.add_done_callback(self._running.discard)
-        self._room.acquire()
+        calls = list(map(self._read, requests))
+        # A health check's row has no orientation, and is not run.
+        if any(call.table["orientation"].any() for call in calls):
+            self._record_batch(sum(len(call.table) for call in calls))
+        replies = self._runner.submit(calls)
+        if replies.done():
+            return self._responses(requests, replies)
+        replies.add_done_callback(partial(self._send, requests))
         return None
 
     def finalize(self) -> None:
-        self._threads.shutdown()
+        self._runner.close()
 
-    def _serve(self, requests: list[Any]) -> None:
-        try:
-            responses = self._run(requests)
-        except Exception as error:
-            traceback.print_exc()
-            failure = triton.TritonError(f"{type(error).__name__}: {error}")
-            responses = [triton.InferenceResponse([], failure) for _ in requests]
-        finally:
-            self._room.release()
+    def _send(self, requests: list[Any], replies: Future[list[bytes]]) -> None:
+        responses = self._responses(requests, replies)
         for request, response in zip(requests, responses, strict=True):
             # Triton raises for a caller that it has lost, and the others still want their replies.
             with contextlib.suppress(triton.TritonModelException):
                 sender = request.get_response_sender()
                 sender.send(response, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
-    def _run(self, requests: list[Any]) -> list[Any]:
-        buffers, tables = zip(*map(self._read, requests), strict=True)
-        sizes = [len(table) // self._row_size for table in tables]
-        batch = Batch.gather(self._manifest, buffers, tables)
-        if any(batch.valid):  # A health check has no valid row.
-            self._record_batch(len(batch.rows))
-        results = self._runner.run(batch) if any(sizes) else Results.failed(self._manifest, [])
-        return [
-            self._respond(request, found)
-            for request, found in zip(requests, results.pack(sizes), strict=True)
-        ]
+    def _responses(self, requests: list[Any], replies: Future[list[bytes]]) -> list[Any]:
+        try:
+            return list(map(self._respond, requests, replies.result()))
+        except Exception as error:
+            traceback.print_exc()
+            failure = triton.TritonError(f"{type(error).__name__}: {error}")
+            return [triton.InferenceResponse([], failure) for _ in requests]
 
-    def _read(self, request: Any) -> tuple[Any, Any]:
-        """Return a request's data and table. A table that is of no use counts as empty."""
+    def _read(self, request: Any) -> Call:
+        """A table that is of no use counts as empty."""
         table, region = _input(request, wire.TABLE), self._regions.find(request.parameters())
-        if len(table) % self._row_size or (region is not None and not len(region)):
+        if len(table) % self._row.itemsize or (region is not None and not len(region)):
             table = table[:0]
-        return _input(request, wire.DATA) if region is None else region, table
+        return Call(_input(request, wire.DATA) if region is None else region, table.view(self._row))
 
     def _respond(self, request: Any, found: bytes) -> Any:
         if not found:
-            message = f"{wire.TABLE} must hold one or more rows of {self._row_size} bytes"
+            message = f"{wire.TABLE} must hold one or more rows of {self._row.itemsize} bytes"
             error = triton.TritonError(message, triton.TritonError.INVALID_ARG)
             return triton.InferenceResponse([], error)
         outputs = [_output(wire.FOUND, found)]
@@ -132,8 +117,7 @@ def _open_runner(
     pruning.keep_until_exit(plan.path)
     runner = GpuRunner(plan.path.read_bytes(), manifest)
     progress.say(f"{args['model_name']}: {jpeg_decoder.DESCRIPTIONS[runner.jpeg_decoder]}")
-    runner.run(sample := probe(manifest))  # The first run allocates, and would spoil the timing.
-    return Watched(runner, sample), plan.precision, plan.max_batch
+    return Watched(runner, probe(manifest)), plan.precision, plan.max_batch
 
 
 def _input(request: Any, name: str) -> Any:

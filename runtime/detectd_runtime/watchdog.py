@@ -3,10 +3,11 @@
 import faulthandler
 import signal
 import time
-from threading import Lock, get_ident
+from collections.abc import Sequence
+from concurrent.futures import Future
+from threading import Lock
 
-from detectd_runtime.batch import Batch
-from detectd_runtime.results import Results
+from detectd_runtime.batch import Call
 from detectd_runtime.runner import Runner
 
 GRACE_SECONDS = 10
@@ -19,34 +20,44 @@ class Watched:
     sees and replaces.
     """
 
-    def __init__(self, runner: Runner, sample: Batch) -> None:
+    def __init__(self, runner: Runner, sample: Sequence[Call]) -> None:
         self._runner = runner
-        self.jpeg_decoder, self.batches_at_once = runner.jpeg_decoder, runner.batches_at_once
+        self.jpeg_decoder = runner.jpeg_decoder
         start = time.monotonic()
-        runner.run(sample)
+        runner.submit(sample).result()
         self._seconds_an_image = 0.05 + 20 * (time.monotonic() - start)
-        self._running: dict[int, tuple[float, int]] = {}  # Each thread's start, and its images.
+        self._running: list[tuple[float, int]] = []  # Each batch's start, and its images.
         self._most_images = 0  # At once, since the runner was last idle.
         self._lock = Lock()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         faulthandler.register(signal.SIGALRM, file=2, chain=True)
 
-    def run(self, batch: Batch) -> Results:
+    def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
+        batch = time.monotonic(), sum(len(call.table) for call in calls)
         with self._lock:
-            self._running[get_ident()] = time.monotonic(), len(batch.rows)
+            self._running.append(batch)
             self._set_alarm()
         try:
-            return self._runner.run(batch)
-        finally:
-            with self._lock:
-                del self._running[get_ident()]
-                self._set_alarm()
+            replies = self._runner.submit(calls)
+        except BaseException:
+            self._end(batch)
+            raise
+        replies.add_done_callback(lambda _: self._end(batch))
+        return replies
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _end(self, batch: tuple[float, int]) -> None:
+        with self._lock:
+            self._running.remove(batch)
+            self._set_alarm()
 
     def _set_alarm(self) -> None:
         """The oldest batch may have to wait for the images of all the others."""
         seconds = 0.0
         if self._running:
-            starts, images = zip(*self._running.values(), strict=True)
+            starts, images = zip(*self._running, strict=True)
             self._most_images = max(self._most_images, sum(images))
             due = min(starts) + GRACE_SECONDS + self._most_images * self._seconds_an_image
             seconds = max(0.001, due - time.monotonic())

@@ -67,7 +67,8 @@ def test_a_model_is_calibrated_once_and_reported_on(shared, tmp_path, caplog, no
     )
     assert entry.manifest.precision == "int8"
     assert stored != exact.model == quantisation.remove(stored)[0]
-    assert len(CpuRunner(entry.folder, entry.manifest).run(probe(entry.manifest)).detections) == 20
+    (found,) = CpuRunner(entry.folder, entry.manifest).submit(probe(entry.manifest)).result()
+    assert np.frombuffer(found, np.int32, 2).tolist() == [0, 20]  # Its status and count.
 
     assert "version 1" in calibrate(tmp_path, shared / FACES).output
     shutil.copy(shared / "formats/hopper.png", photos)

@@ -1,16 +1,16 @@
 """The GPU runner and the engine cache, against the CPU runner."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
 
 from detectd_runtime.cpu_runner import CpuRunner
-from detectd_runtime.wire import Options, Status, unpack_found
+from detectd_runtime.wire import Options, Status, unpack_results
 from tests.memory import gpu_mib
 from tests.runtime import jpegs, toy
-from tests.runtime.batches import batch_of, jpeg_item, pixel_item
+from tests.runtime.batches import BAD_CELLS, call_of, jpeg_item, pixel_item
 
 pytestmark = pytest.mark.gpu
 
@@ -27,18 +27,20 @@ def engines(tmp_path_factory):
         yield engine_cache
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["boxes", "masks"])
+@pytest.fixture(
+    scope="module", params=[{}, {"masks": True}, {"points": True}], ids=["boxes", "masks", "points"]
+)
 def runners(request, engines, tmp_path_factory):
     from detectd_runtime.gpu.runner import GpuRunner
 
-    entry = toy.stored(tmp_path_factory.mktemp("toy"), masks=request.param)
+    entry = toy.stored(tmp_path_factory.mktemp("toy"), **request.param)
     gpu = GpuRunner(engines.ensure(entry.folder).path.read_bytes(), entry.manifest)
     return entry.manifest, gpu, CpuRunner(entry.folder, entry.manifest)
 
 
 def run(runner, manifest, items):
-    (reply,) = runner.run(batch_of(manifest, items)).pack([len(items)])
-    return unpack_found(manifest, items, reply)
+    (reply,) = runner.submit([call_of(manifest, items)]).result()
+    return unpack_results(manifest, items, reply)
 
 
 @pytest.mark.parametrize("count", [1, 3, 32, 75])
@@ -58,8 +60,10 @@ def test_each_image_gets_its_own_detections(runners, count):
     for ours, theirs in zip(run(gpu, manifest, items), expected, strict=True):
         assert ours.status == theirs.status
         np.testing.assert_allclose(ours.detections, theirs.detections, atol=1e-2)
-        for mask, reference in zip(ours.masks, theirs.masks, strict=True):
-            np.testing.assert_allclose(mask, reference, rtol=1e-2, atol=5e-2)
+        assert ours.fields.keys() == theirs.fields.keys()
+        for kind, values in ours.fields.items():
+            for own, reference in zip(values, theirs.fields[kind], strict=True):
+                np.testing.assert_allclose(own, reference, rtol=1e-2, atol=5e-2)
 
 
 def test_a_damaged_jpeg_gets_no_boxes_and_spares_its_batch(runners):
@@ -84,17 +88,30 @@ def test_batches_that_run_at_once_keep_their_own_detections(runners):
         files = [jpegs.encode(jpegs.picture(sum(size), *size)) for size in sizes]
         files[-1] = files[-1][:-200] + jpegs.END if seed % 2 else files[-1]
         items = [jpeg_item(manifest, f, *s, options) for f, s in zip(files, sizes, strict=True)]
-        batches.append(
-            batch_of(manifest, [*items, pixel_item(manifest, jpegs.picture(seed, 9, 9))])
-        )
+        batches.append(call_of(manifest, [*items, pixel_item(manifest, jpegs.picture(seed, 9, 9))]))
 
-    def reply(batch):
-        return next(gpu.run(batch).pack([len(batch.rows)]))
+    alone = [gpu.submit([call]).result() for call in batches]
+    assert len({reply for (reply,) in alone}) == len(batches)
+    together = [gpu.submit([call]) for call in batches * 50]
+    assert [replies.result() for replies in together] == alone * 50
 
-    alone = list(map(reply, batches))
-    assert len(set(alone)) == len(batches)
-    with ThreadPoolExecutor(gpu.batches_at_once + 1) as threads:
-        assert list(threads.map(reply, batches * 50)) == alone * 50
+
+def test_calls_in_one_batch_get_their_own_replies(runners):
+    """The calls are more than the engine takes at once, and some have no rows, or a bad one."""
+    manifest, gpu, cpu = runners
+    item = pixel_item(manifest, jpegs.picture(0, 40, 30))
+    items = [item._replace(options=Options(0.3, 0.9, 2 + i, masks=i != 1)) for i in range(3)]
+    calls = [call_of(manifest, []), *(call_of(manifest, items) for _ in BAD_CELLS)]
+    for index, (call, (field, value)) in enumerate(zip(calls[1:], BAD_CELLS, strict=True)):
+        call.table[field][2] = value
+        call.table["settings"][:2, 0] += index
+    ours, theirs = (runner.submit(calls).result() for runner in (gpu, cpu))
+    assert ours[0] == b""
+    for reply, expected in zip(ours[1:], theirs[1:], strict=True):
+        assert reply[:24] == expected[:24]
+        assert unpack_results(manifest, items, reply)[2].status == Status.BAD_ROW
+        values = [np.frombuffer(each[24:], np.float32) for each in (reply, expected)]
+        np.testing.assert_allclose(*values, rtol=1e-2, atol=5e-2)
 
 
 def test_a_first_burst_takes_no_more_gpu_memory(engines, tmp_path):
@@ -103,10 +120,9 @@ def test_a_first_burst_takes_no_more_gpu_memory(engines, tmp_path):
     entry = toy.stored(tmp_path, side=416)
     gpu = GpuRunner(engines.ensure(entry.folder).path.read_bytes(), entry.manifest)
     files = [jpegs.encode(jpegs.picture(seed, 400, 300)) for seed in range(32)]
-    batch = batch_of(entry.manifest, [jpeg_item(entry.manifest, f, 400, 300) for f in files])
+    batch = call_of(entry.manifest, [jpeg_item(entry.manifest, f, 400, 300) for f in files])
     before = gpu_mib([os.getpid()])
-    with ThreadPoolExecutor(gpu.batches_at_once) as threads:
-        list(threads.map(gpu.run, [batch] * 100))
+    wait([gpu.submit([batch]) for _ in range(100)])
     assert gpu_mib([os.getpid()]) - before < 8
 
 

@@ -27,11 +27,11 @@ def decoder(request):
 def loading(manifest, decoder="cuda"):
     """Return a function from items to their statuses and the network's input, for one load."""
     from detectd_runtime.gpu import cuda
-    from detectd_runtime.gpu.images import Loader
+    from tests.runtime.loader import Loader, pinned
 
     cuda.use()
-    stream, statuses = cuda.Stream(), cuda.pinned(64, np.int32)
-    pixels = cuda.pinned((64, manifest.height, manifest.width, 3), np.uint8)
+    stream, statuses = cuda.Stream(), pinned(64, np.int32)
+    pixels = pinned((64, manifest.height, manifest.width, 3), np.uint8)
     loader = Loader(manifest, pixels.ctypes.data, decoder)
 
     def load(items):

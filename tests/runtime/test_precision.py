@@ -4,6 +4,7 @@ import onnx.parser
 import pytest
 
 from detectd_runtime import host_tensors
+from detectd_runtime.batch import Batch
 from detectd_runtime.interpreter import Interpreter
 from detectd_runtime.precision import float_tensors, to_fp16, trunk
 from detectd_runtime.probe import probe
@@ -22,7 +23,7 @@ def test_the_trunk_is_halved_and_boxes_are_not(masks):
     assert {kind for op, kind in kinds if op in ("Sigmoid", "Add")} == {onnx.TensorProto.FLOAT}
     assert ("Conv", onnx.TensorProto.FLOAT) not in kinds
 
-    image = probe(manifest)
+    image = Batch.gather(manifest, probe(manifest))
     feeds = host_tensors.feeds(manifest, image.buffers[0], image.rows)
     exact, rounded = (Interpreter(each).run(feeds) for each in (model, halved))
     assert exact["count"] == rounded["count"] == 20

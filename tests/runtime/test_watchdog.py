@@ -6,22 +6,25 @@ import pytest
 
 STUCK = """
 import ctypes, sys, threading, time
+from concurrent.futures import Future
 from types import SimpleNamespace
 from detectd_runtime import watchdog
 
-def stuck_in_the_driver(batch):
-    if batch.rows:
+def stuck_in_the_driver(calls):
+    if calls:
         getattr(ctypes, sys.argv[1])(None).pause()
+    replies = Future()
+    replies.set_result([])
+    return replies
 
 watchdog.GRACE_SECONDS = 0.5
-runner = SimpleNamespace(jpeg_decoder="cpu", batches_at_once=2, run=stuck_in_the_driver)
-watched = watchdog.Watched(runner, SimpleNamespace(rows=[]))
-watched.run(SimpleNamespace(rows=[]))
+watched = watchdog.Watched(SimpleNamespace(jpeg_decoder="cpu", submit=stuck_in_the_driver), [])
+watched.submit([])
 ctypes.PyDLL(None).sleep(1)
 print("idle is no fault", flush=True)
-threading.Thread(target=watched.run, args=[SimpleNamespace(rows=[1])]).start()
+threading.Thread(target=watched.submit, args=[[SimpleNamespace(table=[1])]]).start()
 while True:  # Batches that go on finishing must not excuse the one that does not.
-    watched.run(SimpleNamespace(rows=[]))
+    watched.submit([])
     time.sleep(0.01)
 """
 

@@ -5,14 +5,17 @@ import numpy as np
 from detectd_models.graph import FLOAT, Graph
 from detectd_models.normalisation import Normalisation
 from detectd_models.repository import Repository
+from detectd_runtime.fields import Keypoints
 from detectd_runtime.manifest import Manifest, MaskPlanes
 
 CLASSES, COEFFICIENTS = 40, 8
 
 
-def toy(gain=1.0, side=64, masks=False, width=16, leak=0.0, **fields):
+def toy(gain=1.0, side=64, masks=False, points=False, width=16, leak=0.0, **fields):
     """Return a graph and manifest. `gain` scales a hidden layer, and the next one undoes it."""
     planes = MaskPlanes(frame="input", width=side // 8, height=side // 8) if masks else None
+    if points:
+        fields["fields"] = [Keypoints(names=("a", "b"), scores=True)]
     labels = tuple(map(str, range(CLASSES)))
     fields = {"max_detections": 20, "precision": "fp32", "masks": planes} | fields
     manifest = Manifest(
@@ -39,6 +42,9 @@ def toy(gain=1.0, side=64, masks=False, width=16, leak=0.0, **fields):
     corners = graph.op("Mul", graph.op("Sigmoid", rows(head(4))), side / 2)
     boxes = graph.op("Add", corners, np.array([0, 0, side / 2, side / 2]))
     found = graph.nms(boxes, graph.op("Sigmoid", rows(head(CLASSES, 0.5))))
+    if points:
+        kept = graph.gather(rows(head(6)), found, 0, 6)
+        return graph.finish(keypoints=graph.op("Reshape", kept, [0, 0, 2, 3])), manifest
     if not masks:
         return graph.finish(), manifest
     inputs = [rows(head(COEFFICIENTS)), head(COEFFICIENTS), found.boxes, found.indices]

@@ -128,18 +128,24 @@ def test_a_pause_during_a_load_does_not_fail_the_start(repository, tmp_path, run
 
 # On the GPU a kernel really reads a wild address. On the CPU, this is how that looks from outside.
 POISONABLE = """
-import os, pathlib
-from detectd_runtime import triton_model
+import ctypes, os, pathlib
+from detectd_runtime import libraries, triton_model
+
+def draw_to_a_bad_address():
+    from detectd_runtime.gpu.batch_loop import Canvas
+    library, loader = ctypes.CDLL(str(libraries.images())), ctypes.c_void_p()
+    skipped, taken = ctypes.byref(ctypes.c_int(2)), ctypes.byref(ctypes.c_int())
+    library.detectd_loader_open(0, ctypes.byref(loader))
+    library.detectd_loader_load(loader, bytes(64), 1, skipped, taken)
+    library.detectd_loader_draw(loader, ctypes.byref(Canvas(8, 1, 1)), None)
 
 class TritonPythonModel(triton_model.TritonPythonModel):
-    def _run(self, requests):
+    def execute(self, requests):
         if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
             if os.environ["DETECTD_DEVICE"] == "cpu":
                 raise RuntimeError("CUDA_ERROR_ILLEGAL_ADDRESS")
-            from detectd_runtime.gpu import cuda, images
-            cuda.use()
-            images._library().detectd_gather_masks(8, 1, 8, 1, 8, None)
-        return super()._run(requests)
+            draw_to_a_bad_address()
+        return super().execute(requests)
 """
 
 
@@ -150,12 +156,12 @@ from detectd_runtime import probe, triton_model, watchdog
 class Sticky:
     def __init__(self, runner):
         self.runner, self.jpeg_decoder = runner, runner.jpeg_decoder
-        self.batches_at_once = runner.batches_at_once
+        self.close = runner.close
 
-    def run(self, batch):
+    def submit(self, calls):
         if pathlib.Path(os.environ["POISON"], str(os.getpid())).exists():
             time.sleep(600)
-        return self.runner.run(batch)
+        return self.runner.submit(calls)
 
 class TritonPythonModel(triton_model.TritonPythonModel):
     def initialize(self, args):

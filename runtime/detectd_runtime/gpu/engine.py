@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorrt
-from numpy.typing import NDArray
 
 from detectd_runtime.contract import PIXELS
 from detectd_runtime.gpu import cuda, trt
@@ -31,14 +30,6 @@ class Tensor(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
 
-class Mirror(NamedTuple):
-    """Page-locked copies of neighbouring tensors, which move to or from `address` in one piece."""
-
-    arrays: dict[str, NDArray[Any]]
-    block: NDArray[np.uint8]
-    address: int
-
-
 class Engine:
     def __init__(self, plan: bytes, stream: cuda.Stream, sizes: Iterable[int] = ()) -> None:
         """Load a plan to run on `stream`, ready for these batch sizes or else for a spread."""
@@ -46,7 +37,7 @@ class Engine:
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise trt.failure("load the engine")
-        self._stream = stream
+        self.stream = stream
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == tensorrt.TensorIOMode.INPUT]
         self.max_batch: int = engine.get_tensor_profile_shape(self.inputs[0], 0)[2][0]
@@ -70,16 +61,6 @@ class Engine:
 
     def address(self, name: str) -> int:
         return self._memory.address + self.tensors[name].offset
-
-    def mirror(self, names: Iterable[str]) -> Mirror:
-        tensors = {name: self.tensors[name] for name in names}
-        start = min(tensor.offset for tensor in tensors.values())
-        block = cuda.pinned(max(t.offset + t.size for t in tensors.values()) - start, np.uint8)
-        arrays = {
-            name: block[t.offset - start :][: t.size].view(t.dtype).reshape(t.shape)
-            for name, t in tensors.items()
-        }
-        return Mirror(arrays, block, self._memory.address + start)
 
     def graph(self, count: int) -> cuda.Graph:
         """Return the run of the smallest prepared batch that holds `count` images."""
@@ -106,12 +87,12 @@ class Engine:
         context = self.context(size)
 
         def enqueue() -> None:
-            if not context.execute_async_v3(self._stream.handle):
+            if not context.execute_async_v3(self.stream.handle):
                 raise trt.failure("run the engine")
 
         enqueue()  # The first run after a change of shape does work that cannot be captured.
-        self._stream.synchronize()
-        return cuda.Graph(self._stream, enqueue), context
+        self.stream.synchronize()
+        return cuda.Graph(self.stream, enqueue), context
 
 
 def _spread(largest: int) -> list[int]:
