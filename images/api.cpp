@@ -8,6 +8,7 @@
 using namespace detectd::images;
 
 static_assert(sizeof(Source) == 64, "tests.runtime.loader.SOURCE has the same layout");
+static_assert(sizeof(Surface) == 64, "detectd_runtime.gpu.nvdec.SURFACE has the same layout");
 
 template <typename Work>
 static const char* attempt(Work work) {

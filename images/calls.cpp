@@ -28,8 +28,12 @@ bool isValid(const RowHead& head, size_t available, const Canvas& canvas) {
          std::max(width, height) <= kLongestSide &&
          (orientation > 4 ? isInside(crop, height, width) : isInside(crop, width, height)) &&
          isInside(placement, canvas.width, canvas.height) &&
-         (head.form == kJpeg ||
+         (head.form == kJpeg || head.form == kFrame ||
           (head.form == kPixels && head.length == int64_t{3} * width * height));
+}
+
+bool fits(const Surface& surface, const View& view) {
+  return surface.width == view.width && surface.height == view.height;
 }
 
 }  // namespace
@@ -44,11 +48,19 @@ void Batch::gather(const std::vector<Call>& calls, size_t size, const Canvas& ca
     for (size_t i = 0; i < call.rows; ++i) {
       RowHead head;
       std::memcpy(&head, row(sources.size()), sizeof head);
-      const bool valid = isValid(head, call.dataSize, canvas);
-      sources.push_back(
-          valid ? Source{call.data + head.offset, head.length, Form{head.form}, head.view}
-                : Source{});
-      statuses.push_back(valid ? kOk : kBadRow);
+      Source& source = sources.emplace_back();
+      if (!isValid(head, call.dataSize, canvas)) {
+        statuses.push_back(kBadRow);
+      } else if (head.form != kFrame) {
+        source = {call.data + head.offset, head.length, Form{head.form}, head.view};
+        statuses.push_back(kOk);
+      } else if (call.surfaces && fits(call.surfaces[i], head.view)) {
+        const auto* const surface = reinterpret_cast<const uint8_t*>(call.surfaces + i);
+        source = {surface, sizeof(Surface), kFrame, head.view};
+        statuses.push_back(kOk);
+      } else {
+        statuses.push_back(kSendPixels);
+      }
     }
   }
 }

@@ -7,7 +7,7 @@
 
 namespace detectd::images {
 
-enum Form : int32_t { kPixels, kJpeg };
+enum Form : int32_t { kPixels, kJpeg, kFrame };
 
 // One request to Triton: the bytes of its images, and a table with a row for each.
 struct Call {
@@ -15,10 +15,12 @@ struct Call {
   size_t dataSize;
   const uint8_t* table;
   size_t rows;
+  const Surface*
+      surfaces;  // One for each row, or null if the runner has none of the call's frames.
 };
 
 struct Source {
-  const uint8_t* bytes;
+  const uint8_t* bytes;  // Those of a frame are its Surface.
   int32_t length;
   Form form;
   View view;

@@ -55,7 +55,7 @@ int Loader::load(const Source* sources, int count, int32_t* statuses) {
     const Source& source = sources[image.firstRow];
     auto [rgb, scan] = place(source, image, usage);
     Scan* placed = nullptr;
-    if (source.form == kPixels) {
+    if (source.form != kJpeg) {
       std::memcpy(staged(rgb), source.bytes, source.length);
     } else {
       uint32_t* const ends = staged(scan.ends);
@@ -74,8 +74,16 @@ int Loader::load(const Source* sources, int count, int32_t* statuses) {
       }
     }
     for (int row = image.firstRow; row < image.firstRow + image.rows; ++row) {
-      pictures[row] = {rgb, placed, sources[row].view};
+      const View& view = sources[row].view;
+      pictures[row] = source.form == kFrame
+                          ? Picture{nullptr, nullptr, view, reinterpret_cast<Surface*>(rgb)}
+                          : Picture{rgb, placed, view};
     }
+  }
+  if (std::any_of(sources, sources + rows_, [](const Source& s) { return s.form == kFrame; })) {
+    // FFmpeg returns a frame while the default stream is still copying it out of the decoder.
+    check(cudaEventRecord(event_.get(), cudaStreamLegacy));
+    check(cudaStreamWaitEvent(kernelStream_.get(), event_.get()));
   }
 
   check(cudaMemcpyAsync(uploaded_.data(), staging_.data(), usage.staged, cudaMemcpyHostToDevice,
@@ -117,7 +125,7 @@ std::vector<Loader::Image> Loader::plan(const Source* sources, int count, Usage 
            sameImage(source, sources[row + image.rows])) {
       ++image.rows;
     }
-    bool taken = source.form == kPixels ||
+    bool taken = source.form != kJpeg ||
                  (decoder_ != kNoDecoder && readHeaderAsDeclared(source, image.header));
     if (taken) {
       image.forEngines = source.form == kJpeg && engines_ && JpegEngines::suit(image.header);
@@ -141,7 +149,7 @@ bool Loader::reserve(Usage usage) {
 Loader::Places Loader::place(const Source& source, const Image& image, Usage& usage) const {
   const auto upload = [&](size_t size) { return take(uploaded_.data(), usage.staged, size); };
   const auto work = [&](size_t size) { return take(working_.data(), usage.working, size); };
-  if (source.form == kPixels) return {upload(source.length)};
+  if (source.form != kJpeg) return {upload(source.length)};
   const size_t codes = codesSize(image.header, source.length);
   Scan scan{image.header};
   scan.words = reinterpret_cast<uint32_t*>(upload(codes));

@@ -1,4 +1,4 @@
-// Takes a batch of JPEG files and raw images from host memory to the network's input.
+// Takes a batch of JPEG files, raw images and video frames to the network's input.
 #pragma once
 
 #include "calls.h"

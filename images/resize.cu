@@ -1,10 +1,8 @@
-// A JPEG's colours are converted here, and only for the pixels that the resizing reads. A large
-// photo is so never written out as RGB.
+// The colours of a JPEG or a video frame are converted here, and only for the pixels that the
+// resizing reads. A large photo is so never written out as RGB.
 #include "resize.h"
 
 #include <cmath>
-
-#include "pixels.h"
 
 namespace detectd::images {
 namespace {
@@ -63,7 +61,7 @@ struct ResizeTile : Threads<256> {
   DETECTD_DEVICE void run(Grid at, const Picture* pictures, Canvas canvas, int32_t* statuses) {
     const Picture& picture = pictures[at.z];
     const bool refused = picture.scan && picture.scan->refused;
-    const bool shown = !refused && (picture.rgb || picture.scan);
+    const bool shown = !refused && (picture.rgb || picture.scan || picture.surface);
     const Rect placement = shown ? picture.view.placement : Rect{};
     const int left = at.x * kColumns, top = at.y * kRows;
     each([&](int thread) {
@@ -89,7 +87,9 @@ struct ResizeTile : Threads<256> {
       }
     };
     each([&](int thread) {
-      if (shown && !picture.rgb) {
+      if (picture.surface) {
+        withPixels(*picture.surface, [&](const auto& pixels) { draw(thread, pixels); });
+      } else if (shown && !picture.rgb) {
         withPixels(*picture.scan, [&](const auto& pixels) { draw(thread, pixels); });
       } else {
         draw(thread, RgbPixels{picture.rgb, static_cast<uint32_t>(picture.view.width)});

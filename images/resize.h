@@ -1,7 +1,7 @@
 // Fills the network's input from images of any sizes, in one launch.
 #pragma once
 
-#include "scan.h"
+#include "surface.h"
 
 namespace detectd::images {
 
@@ -19,11 +19,12 @@ struct View {
   Rect crop, placement;
 };
 
-// With neither `rgb` nor `scan`, or with a scan that was refused, the input is padding alone.
+// With no `rgb`, `scan` or `surface`, or with a scan that was refused, the input is padding alone.
 struct Picture {
   const uint8_t* rgb;  // Rows with no gap. If null, the pixels are the scan's samples.
   const Scan* scan;    // For a JPEG file.
   View view;
+  const Surface* surface = nullptr;  // For a frame of a video.
 };
 
 // The network's input, [count, height, width, 3].

@@ -9,6 +9,7 @@ from detectd_gateway import metrics, options, tiles
 from detectd_gateway.errors import RequestError, TooLarge, Unavailable
 from detectd_gateway.images import decoding, items, jpeg
 from detectd_gateway.images.header import Header
+from detectd_gateway.images.items import GpuFrame
 from detectd_gateway.images.orientation import Pixels
 from detectd_gateway.images.threads import Group, Threads
 from detectd_gateway.results import Json, Seen, describe
@@ -19,6 +20,9 @@ from detectd_runtime import wire
 from detectd_runtime.fields.base import WindowedField
 from detectd_runtime.geometry import Rect
 from detectd_runtime.manifest import Manifest
+
+# A file, or a frame of a video.
+Image = bytes | Pixels | GpuFrame
 
 # JPEG's own limit. Decoders and masks spend memory on each row or column, however short it is.
 _MAX_SIDE = 65_535
@@ -83,7 +87,7 @@ class Pipeline:
         trace.mark(b"detect")
         return [outcomes[index] for index in range(len(images))]
 
-    async def detect_pixels(self, name: str, query: Options, pixels: Pixels) -> Json:
+    async def detect_pixels(self, name: str, query: Options, pixels: Pixels | GpuFrame) -> Json:
         """As `detect`, for an image that is already decoded, such as a frame of a video.
 
         It is not checked for size or refused for overload, so the caller has to bound both.
@@ -116,7 +120,7 @@ class Pipeline:
         self,
         model: ServedModel,
         query: Options,
-        image: bytes | Pixels,
+        image: Image,
         trace: Trace | None = None,
         swaps_left: int = _MOST_SWAPS,
     ) -> Json:
@@ -129,6 +133,8 @@ class Pipeline:
         if isinstance(image, bytes):
             header = await self._read_header(image)
             self._check_size(header)
+        elif isinstance(image, GpuFrame):
+            header = image.header
         else:
             header = Header(width=image.shape[1], height=image.shape[0])
         tile_count = self._count_tiles(header, side) if side else 0
@@ -194,17 +200,19 @@ class Pipeline:
     async def _run(
         self,
         model: ServedModel,
-        image: bytes | Pixels,
+        image: Image,
         header: Header,
         side: int,
         run_options: wire.Options,
         trace: Trace | None,
     ) -> list[Seen]:
-        """Send a JPEG as it is if the runner can decode it, and otherwise send its pixels."""
+        """Send a JPEG or a frame as it is if the runner can read it, and otherwise its pixels."""
         manifest, found, decoder = model.manifest, None, "gpu"
-        if header.decoder == "gpu" and model.info.decodes_jpeg and isinstance(image, bytes):
+        if (isinstance(image, GpuFrame) and model.info.decodes_video) or (
+            header.decoder == "gpu" and model.info.decodes_jpeg and isinstance(image, bytes)
+        ):
             crops = tiles.crops(*header.upright, side)
-            sent = items.compressed(manifest, image, header, crops, run_options)
+            sent = items.for_the_gpu(manifest, image, header, crops, run_options)
             found = await model.queue.submit(sent)
         if found is None or any(each.status is wire.Status.SEND_PIXELS for each in found):
             decode = partial(_decode_and_resize, manifest, image, header, side, run_options)
@@ -225,8 +233,10 @@ class Pipeline:
 
 
 def _decode_and_resize(
-    manifest: Manifest, image: bytes | Pixels, header: Header, side: int, run_options: wire.Options
+    manifest: Manifest, image: Image, header: Header, side: int, run_options: wire.Options
 ) -> tuple[list[Rect], list[wire.Item]]:
+    if isinstance(image, GpuFrame):
+        image = image.pixels()
     pixels = decoding.decode(image, header) if isinstance(image, bytes) else image
     crops = tiles.crops(pixels.shape[1], pixels.shape[0], side)
     return crops, items.resized(manifest, pixels, crops, run_options)

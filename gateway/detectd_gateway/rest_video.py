@@ -74,7 +74,7 @@ async def _results(call: Call, name: str | None) -> AsyncGenerator[Json, None]:
     with call.service.videos.open(name, query) as stream:
         spool = Spool()
         upload = asyncio.create_task(spool.fill(chunks))
-        frames = files.frames(spool, asked.every, settings.max_video_megapixels)
+        frames = files.frames(spool, asked.every, stream.new_decoder)
         results = stream.results(_read(stream, frames), asked.track, settings.video_idle_timeout)
         try:
             async with aclosing(results):

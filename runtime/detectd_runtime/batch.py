@@ -1,13 +1,16 @@
 """The rows of several requests as one batch, and the check that makes them safe to follow."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Form
+
+if TYPE_CHECKING:  # Only a runner that decodes video loads FFmpeg.
+    from detectd_runtime.videos import Frame
 
 LONGEST_SIDE = 65535  # JPEG's own limit.
 HEAD_WORDS = 14  # A row's fields from `offset` to `placement`.
@@ -18,6 +21,7 @@ class Call(NamedTuple):
 
     data: NDArray[np.uint8]
     table: NDArray[np.void]
+    frames: Sequence["Frame | None"] = ()  # For each row, if some row names a frame.
 
 
 class Batch(NamedTuple):
@@ -28,8 +32,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def gather(cls, manifest: Manifest, calls: Sequence[Call]) -> "Batch":
-        buffers, rows = [data for data, _ in calls], np.concatenate([table for _, table in calls])
-        owners = [i for i, (_, table) in enumerate(calls) for _ in range(len(table))]
+        buffers, rows = [call.data for call in calls], np.concatenate([c.table for c in calls])
+        owners = [i for i, call in enumerate(calls) for _ in range(len(call.table))]
         heads = rows.view(np.int32).reshape(len(rows), rows.itemsize // 4)[:, :HEAD_WORDS].tolist()
         valid = [
             _is_valid(manifest, head, len(buffers[owner]))
@@ -48,7 +52,10 @@ def _is_valid(manifest: Manifest, head: list[int], available: int) -> bool:
     upright = (height, width) if orientation > 4 else (width, height)
     return (
         0 <= offset < offset + length <= available
-        and (form == Form.JPEG or (form == Form.PIXELS and length == 3 * width * height))
+        and (
+            form in (Form.JPEG, Form.FRAME)
+            or (form == Form.PIXELS and length == 3 * width * height)
+        )
         and 1 <= orientation <= 8
         and max(width, height) <= LONGEST_SIDE
         and _is_inside(head[6:10], *upright)

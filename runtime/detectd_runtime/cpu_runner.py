@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -17,11 +18,15 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.results import Results
 from detectd_runtime.wire import Form, Status
 
+if TYPE_CHECKING:
+    from detectd_runtime.videos import Videos
+
 
 class CpuRunner:
     """Runs one image at a time: a CPU gains nothing from a batch, and memory stays small."""
 
     jpeg_decoder: JpegDecoder = "cpu"
+    videos: "Videos | None" = None
 
     def __init__(self, folder: Path, manifest: Manifest, instances: int = 1) -> None:
         cv2.setNumThreads(1)
@@ -45,7 +50,7 @@ class CpuRunner:
     def _run_one(self, image: Batch) -> Results:
         if not image.valid[0]:
             return Results.failed(self._manifest, [Status.BAD_ROW])
-        if image.rows["form"][0] == Form.JPEG:
+        if image.rows["form"][0] != Form.PIXELS:
             return Results.failed(self._manifest, [Status.SEND_PIXELS])
         feeds = host_tensors.feeds(self._manifest, image.buffers[image.owners[0]], image.rows)
         statuses = np.array([Status.OK], np.int32)

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from detectd_runtime.batch import Call
 from detectd_runtime.jpeg_decoder import JpegDecoder
 
+if TYPE_CHECKING:
+    from detectd_runtime.videos import Videos
+
 
 class Runner(Protocol):
     jpeg_decoder: JpegDecoder
+    videos: "Videos | None"  # It takes the calls of packets.
 
     def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
         """Start a batch of one or more calls, and return once there is room for another batch.

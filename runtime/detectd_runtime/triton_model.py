@@ -43,19 +43,30 @@ class TritonPythonModel:
             jpeg_decoder=self._runner.jpeg_decoder,
             fingerprint=wire.fingerprint(self._manifest),
             max_batch=max_batch,
+            # Triton gives a call to any instance, and only one of them would have the video.
+            decodes_video=self._runner.videos is not None and _instances(args) == 1,
         )
         self._info = info.model_dump_json().encode()
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
         """Return once there is room for another batch, which Triton gathers meanwhile."""
-        calls = list(map(self._read, requests))
+        images, calls = [], []
+        for request in requests:
+            call = self._read(request)
+            if self._runner.videos and call.table["form"][:1].tolist() == [wire.Form.PACKET]:
+                self._runner.videos.submit(call).add_done_callback(partial(self._send, [request]))
+            else:
+                images.append(request)
+                calls.append(call)
+        if not calls:
+            return None
         # A health check's row has no orientation, and is not run.
         if any(call.table["orientation"].any() for call in calls):
             self._record_batch(sum(len(call.table) for call in calls))
         replies = self._runner.submit(calls)
-        if replies.done():
+        if replies.done() and len(images) == len(requests):
             return self._responses(requests, replies)
-        replies.add_done_callback(partial(self._send, requests))
+        replies.add_done_callback(partial(self._send, images))
         return None
 
     def finalize(self) -> None:
@@ -100,13 +111,16 @@ def _requested_device(args: dict[str, str]) -> str:
     return str(parameter["string_value"]) if parameter else os.environ.get("DETECTD_DEVICE", "auto")
 
 
+def _instances(args: dict[str, str]) -> int:
+    return sum(group["count"] for group in json.loads(args["model_config"])["instance_group"])
+
+
 def _open_runner(
     choice: device.Choice, folder: Path, manifest: Manifest, args: dict[str, str]
 ) -> tuple[Runner, Precision, int | None]:
     """Return the runner, with the precision that it really has and its engine's largest batch."""
     if choice.device == "cpu":
-        groups = json.loads(args["model_config"])["instance_group"]
-        return CpuRunner(folder, manifest, sum(group["count"] for group in groups)), "fp32", None
+        return CpuRunner(folder, manifest, _instances(args)), "fp32", None
 
     from detectd_runtime.gpu import engine_cache, pruning
     from detectd_runtime.gpu.runner import GpuRunner

@@ -22,7 +22,7 @@ class Watched:
 
     def __init__(self, runner: Runner, sample: Sequence[Call]) -> None:
         self._runner = runner
-        self.jpeg_decoder = runner.jpeg_decoder
+        self.jpeg_decoder, self.videos = runner.jpeg_decoder, runner.videos
         start = time.monotonic()
         runner.submit(sample).result()
         self._seconds_an_image = 0.05 + 20 * (time.monotonic() - start)

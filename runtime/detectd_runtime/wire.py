@@ -39,11 +39,13 @@ _option_columns = attrgetter(*contract.THRESHOLDS, *contract.SETTINGS)
 class Form(IntEnum):
     PIXELS = 0
     JPEG = 1
+    FRAME = 2  # Of a video that the runner decodes. See `video_wire` for these two.
+    PACKET = 3
 
 
 class Status(IntEnum):
     OK = 0
-    SEND_PIXELS = 1  # This runner could not decode the JPEG.
+    SEND_PIXELS = 1  # This runner could not decode the JPEG, or does not have the frame.
     BAD_ROW = 2
 
 
@@ -54,6 +56,7 @@ class RunnerInfo(Record):
     fingerprint: int = 0
     max_batch: int | None = None  # Of the engine, which may be less than the manifest asks for.
     jpeg_decoder: JpegDecoder | None = None  # None from a runner of an earlier release.
+    decodes_video: bool = False
 
 
 class Options(NamedTuple):

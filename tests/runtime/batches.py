@@ -19,7 +19,7 @@ BAD_CELLS = [
     ("offset", 2**31 - 1),
     ("length", 0),
     ("length", 30),
-    ("form", 2),
+    ("form", 3),
     ("size", (-40, -30)),
     ("orientation", 0),
     ("orientation", 6),

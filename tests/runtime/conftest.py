@@ -9,6 +9,13 @@ HERE = Path(__file__).parent
 SOURCES = HERE.parents[1] / "images"
 
 
+def compile_for_the_host(main, names, program):
+    flags = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += [flag for name in names for flag in ("-include", SOURCES / name)]
+    subprocess.run(["g++", *flags, "-I", SOURCES, HERE / main, "-o", program], check=True)
+    return program
+
+
 @pytest.fixture(scope="session")
 def on_host(tmp_path_factory):
     """Return a function that gives a file's pixels by the CUDA decoder, or None if it is refused.
@@ -16,12 +23,8 @@ def on_host(tmp_path_factory):
     The kernels are compiled for the host, with sanitizers. Given a manifest and an item as well,
     the function gives the network's input.
     """
-    program = tmp_path_factory.mktemp("decoder") / "decoder"
-    flags = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     names = ("jpeg_file.cpp", "find_blocks.cu", "decode_blocks.cu", "resize.cu")
-    flags += [flag for name in names for flag in ("-include", SOURCES / name)]
-    build = ["g++", *flags, "-I", SOURCES, HERE / "host_decoder.cpp", "-o", program]
-    subprocess.run(build, check=True)
+    program = compile_for_the_host("host_decoder.cpp", names, tmp_path_factory.mktemp("a") / "main")
 
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 

@@ -18,7 +18,8 @@ def stuck_in_the_driver(calls):
     return replies
 
 watchdog.GRACE_SECONDS = 0.5
-watched = watchdog.Watched(SimpleNamespace(jpeg_decoder="cpu", submit=stuck_in_the_driver), [])
+runner = SimpleNamespace(jpeg_decoder="cpu", videos=None, submit=stuck_in_the_driver)
+watched = watchdog.Watched(runner, [])
 watched.submit([])
 ctypes.PyDLL(None).sleep(1)
 print("idle is no fault", flush=True)

@@ -155,7 +155,7 @@ from detectd_runtime import probe, triton_model, watchdog
 
 class Sticky:
     def __init__(self, runner):
-        self.runner, self.jpeg_decoder = runner, runner.jpeg_decoder
+        self.runner, self.jpeg_decoder, self.videos = runner, runner.jpeg_decoder, None
         self.close = runner.close
 
     def submit(self, calls):

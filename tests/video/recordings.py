@@ -1,11 +1,14 @@
 """Videos whose true pictures are known, and the comparing of detections."""
 
 import io
+from collections import Counter
 from fractions import Fraction
 
 import av
 import cv2
+import httpx
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 # FFmpeg's number for a matrix, and its weights of red and blue.
 BT709, BT601 = 1, 6
@@ -77,6 +80,16 @@ def by_ffmpeg(path, turn=0):
             png = io.BytesIO()
             graph.pull().to_image().save(png, "PNG", compress_level=1)
             yield png.getvalue()
+
+
+def decoded_where(server):
+    """Count a server's images and frames by their decoder."""
+    counts = Counter()
+    for family in text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text):
+        for sample in family.samples:
+            if sample.name == "detectd_images_total":
+                counts[sample.labels["decoder"]] += sample.value
+    return counts
 
 
 def least_overlap(one, other, confident=0.5):

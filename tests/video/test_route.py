@@ -10,6 +10,7 @@ from detectd import schema
 from detectd_gateway.video import files
 from tests.client.videos import write
 from tests.video import recordings
+from tests.video.host_videos import on_the_cpu
 from tests.video.recordings import BT601, BT709, least_overlap, panning, record
 
 KINDS = [
@@ -48,6 +49,15 @@ def test_a_frame_gives_what_ffmpegs_png_of_it_gives(http, lines, photo, tmp_path
         assert least_overlap(result, expected) > 0.9
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS[:3], ids=str)
+def test_nvdec_decodes_all_but_the_first_frame(server, lines, photo, tmp_path, kind):
+    path = record(tmp_path / kind[0], panning(photo, 9), *kind[1:])
+    before = recordings.decoded_where(server)
+    lines(path)
+    assert recordings.decoded_where(server) - before == {"cpu": 1, "gpu": 8}
+
+
 def test_the_lines_are_documented(http):
     reply = http.get("/openapi.json").json()["paths"]["/v1/detect/video"]["post"]["responses"][
         "200"
@@ -73,7 +83,7 @@ def test_colours_are_the_videos_own(tmp_path, matrix, full, bits):
     colour = np.full((32, 32, 3), [200, 40, 90])
     path = record(tmp_path / "a.mp4", [colour], "libx264", matrix, full, bits)
     with path.open("rb") as file:
-        [frame] = files.frames(Uploaded(file, path.stat().st_size), 1, 1)
+        [frame] = files.frames(Uploaded(file, path.stat().st_size), 1, on_the_cpu)
     assert abs(frame.pixels - colour).max() <= 3
 
 

@@ -42,7 +42,7 @@ TURNS = {
 }
 
 # Takes a packet, or None at the end, and returns the frames that are then ready.
-Decode = Callable[[Any], list[VideoFrame]]
+Decode = Callable[[Any], list[Any]]
 
 
 class Decoder:

@@ -1,6 +1,7 @@
-"""The two forms in which an image goes to a runner."""
+"""The forms in which an image goes to a runner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import cv2
 
@@ -11,13 +12,26 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Form, Item, Options
 
 
-def compressed(
-    manifest: Manifest, data: bytes, header: Header, crops: Sequence[Rect], options: Options
+class GpuFrame(NamedTuple):
+    """A video frame that a runner keeps under `name`. `pixels` decodes it here, and blocks."""
+
+    name: bytes
+    header: Header
+    pixels: Callable[[], Pixels]
+
+
+def for_the_gpu(
+    manifest: Manifest,
+    image: bytes | GpuFrame,
+    header: Header,
+    crops: Sequence[Rect],
+    options: Options,
 ) -> list[Item]:
-    """Leave the decoding, turning and resizing to the GPU."""
+    """Leave the decoding, turning and resizing of a JPEG or a frame to the GPU."""
+    data, form = (image, Form.JPEG) if isinstance(image, bytes) else (image.name, Form.FRAME)
     width, height, orientation = header[:3]
     return [
-        Item(data, Form.JPEG, width, height, orientation, crop, place(manifest, *crop[2:]), options)
+        Item(data, form, width, height, orientation, crop, place(manifest, *crop[2:]), options)
         for crop in crops
     ]
 

@@ -31,7 +31,7 @@ def handler(route: str, service: Service, calls: Calls) -> Any:
 
 
 async def _answer(service: Service, reader: Reader, context: Context, trace: Trace) -> None:
-    settings, idle_seconds = service.settings, service.settings.video_idle_timeout
+    idle_seconds = service.settings.video_idle_timeout
 
     async def in_time(step: Awaitable[Any], fault: str) -> Any:
         try:
@@ -55,7 +55,7 @@ async def _answer(service: Service, reader: Reader, context: Context, trace: Tra
     trace.model = service.catalog.get(first.model).name
     with service.videos.open(first.model, to_query(first.options)) as stream:
         await context.send_initial_metadata((("x-request-id", trace.id),))  # It is admitted.
-        receiver = Receiver(first.every or 1, settings.max_video_megapixels)
+        receiver = Receiver(first.every or 1, stream.new_decoder)
         # A camera cannot wait, so a frame that finds the model unavailable is missed at once.
         results = stream.results(_frames(stream, receiver, first, read), first.options.track, 0)
         async with aclosing(results):

@@ -10,12 +10,12 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from detectd_gateway import metrics
 from detectd_gateway.errors import Unavailable
 from detectd_gateway.triton.channel import REGION_BYTES
-from detectd_runtime.wire import Item, ItemResult
+from detectd_runtime.wire import Item
 
 MOST_CALLS = 3
 IMAGES_WORTH_A_CALL = 8
@@ -32,7 +32,8 @@ LONGEST_WAIT = 45
 # The queue's length is recorded at each call, and at most this often as images join it.
 _METRIC_SECONDS = 0.01
 
-Call = Callable[[Sequence[Item], float], Awaitable[list[ItemResult]]]
+Result = TypeVar("Result")
+Call = Callable[[Sequence[Item], float], Awaitable[list[Result]]]
 
 
 class Pace:
@@ -61,7 +62,7 @@ class Pace:
 class _Job:
     """One request's images. Those before `taken` have left the queue."""
 
-    future: asyncio.Future[list[ItemResult]]
+    future: asyncio.Future[list[Any]]
     items: Sequence[Item]
     results: list[Any]
     missing: int
@@ -69,10 +70,12 @@ class _Job:
     taken: int = 0
 
 
-class Batcher:
+class Batcher(Generic[Result]):
     """Requests take turns, so one with many tiles holds up another by only half a call."""
 
-    def __init__(self, call: Call, max_batch: int, model: str = "", version: str = "") -> None:
+    def __init__(
+        self, call: Call[Result], max_batch: int, model: str = "", version: str = ""
+    ) -> None:
         self.pace = Pace()
         self.last_success = -math.inf
         self._call, self._max_batch = call, max_batch
@@ -92,7 +95,7 @@ class Batcher:
             if self._is_full(has_tiles):
                 raise Unavailable(f"overloaded: {self._images} images are already waiting")
 
-    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[ItemResult]]:
+    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result]]:
         """Queue one request's images. If their version is replaced, they fail as `Superseded`."""
         future, count, now = self._loop.create_future(), len(items), time.monotonic()
         self._jobs.append(_Job(future, items, [None] * count, count, now))

@@ -1,6 +1,7 @@
 """One version of one model, as Triton runs it."""
 
 import time
+from functools import cached_property
 from typing import Any, Literal
 
 from detectd_gateway.errors import Unavailable
@@ -10,7 +11,7 @@ from detectd_gateway.triton.client import TritonClient
 from detectd_gateway.triton.plan_caller import PlanCaller
 from detectd_gateway.triton.runner_caller import RunnerCaller
 from detectd_models.triton_config import MANIFEST
-from detectd_runtime import wire
+from detectd_runtime import video_wire, wire
 from detectd_runtime.geometry import Rect, place
 from detectd_runtime.manifest import FORMAT, Manifest
 
@@ -20,6 +21,8 @@ FIRST_IMAGE_SECONDS = 120
 
 # An idle model runs an image once in this many times the time it takes, and is pinged in between.
 IDLE_FACTOR = 1000
+
+_MOST_PACKETS = 32  # In one call.
 
 
 def read_manifest(config: Any) -> Manifest | None:
@@ -58,6 +61,12 @@ class ServedModel:
     @property
     def info(self) -> wire.RunnerInfo:
         return self._caller.info
+
+    @cached_property
+    def packets(self) -> Batcher[video_wire.Reply]:
+        """The queue for the runner's video decoders, if its `info` says that it has any."""
+        assert isinstance(self._caller, RunnerCaller)
+        return Batcher(self._caller.decode, _MOST_PACKETS, f"{self.name}/packets", self.version)
 
     def require_ready(self) -> None:
         if self.state != "ready":

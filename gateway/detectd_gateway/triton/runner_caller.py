@@ -6,7 +6,7 @@ from detectd_gateway.triton import inference
 from detectd_gateway.triton.channel_pool import ChannelPool, Fallback
 from detectd_gateway.triton.client import Superseded, TritonClient
 from detectd_gateway.triton.inference import Buffer, Input
-from detectd_runtime import wire
+from detectd_runtime import video_wire, wire
 from detectd_runtime.manifest import Manifest
 
 
@@ -26,6 +26,13 @@ class RunnerCaller:
         self._runner = b""
 
     async def call(self, items: Sequence[wire.Item], seconds: float) -> list[wire.ItemResult]:
+        return wire.unpack_results(self._manifest, items, await self._exchange(items, seconds))
+
+    async def decode(self, packets: Sequence[wire.Item], seconds: float) -> list[video_wire.Reply]:
+        lines = (await self._exchange(packets, seconds)).split(b"\n")
+        return [video_wire.Reply.model_validate_json(line) for line in lines]
+
+    async def _exchange(self, items: Sequence[wire.Item], seconds: float) -> bytes:
         buffers, offsets, size = lay_out(items)
         table = wire.pack_table(self._manifest, items, offsets)
         if not self._channels:
@@ -40,7 +47,7 @@ class RunnerCaller:
                 outputs = outcome
         if outputs[wire.RUNNER] != self._runner:
             self._read_runner_info(outputs[wire.RUNNER])
-        return wire.unpack_results(self._manifest, items, outputs[wire.FOUND])
+        return outputs[wire.FOUND]
 
     async def ping(self, image: wire.Item, seconds: float) -> None:
         """Send a row that the runner refuses at once, unless it is dead or has lost its GPU."""

@@ -1,4 +1,4 @@
-"""Packets in, frames out. This is the one place where the server decodes video, on the CPU.
+"""Packets in, frames out. This is how the gateway decodes video itself, on the CPU.
 
 All of it blocks, so it runs on the stream's own thread.
 """

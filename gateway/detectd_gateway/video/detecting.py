@@ -4,6 +4,7 @@ import asyncio
 from weakref import WeakKeyDictionary
 
 from detectd.options import Options
+from detectd_gateway.images.items import GpuFrame
 from detectd_gateway.images.orientation import Pixels
 from detectd_gateway.images.threads import Group
 from detectd_gateway.pipeline import Pipeline
@@ -21,7 +22,7 @@ class FrameDetector:
         self._all_frames = Group()
         self._turns: WeakKeyDictionary[ServedModel, asyncio.Semaphore] = WeakKeyDictionary()
 
-    async def detect(self, name: str, query: Options, pixels: Pixels) -> Json:
+    async def detect(self, name: str, query: Options, pixels: Pixels | GpuFrame) -> Json:
         """Return a `schema.Result`."""
         model = self._catalog.get(name)
         if model not in self._turns:

@@ -11,9 +11,9 @@ from av.video.stream import VideoStream
 
 from detectd.media.decoding import Decoder
 from detectd_gateway.errors import Malformed, NotAnImage
-from detectd_gateway.video.decoding import PacketDecoder
 from detectd_gateway.video.frames import Frame
 from detectd_gateway.video.spool import Spool
+from detectd_gateway.video.switching import NewDecoder
 
 _OPTIONS = {
     # FFmpeg knows other formats that are playlists, and would open what they list.
@@ -27,12 +27,12 @@ _FORMATS = "MP4, MOV, Matroska, WebM, MPEG-TS, MPEG-PS, AVI, FLV, IVF, or raw H.
 _FIRST_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide", b"styp")
 
 
-def frames(spool: Spool, every: int, max_megapixels: float) -> Generator[Frame, None, None]:
+def frames(spool: Spool, every: int, new_decoder: NewDecoder) -> Generator[Frame, None, None]:
     """Yield one frame in `every`. Of a damaged file, the sound frames come before the error."""
     try:
         with _open(spool) as container:
             stream = _video_stream(container)
-            decoder = PacketDecoder(stream.codec_context, max_megapixels)
+            decoder = new_decoder(stream.codec_context)
             video = Decoder(container, stream, decoder.decode)
             for number, time, frame in video:
                 if number % every == 0:

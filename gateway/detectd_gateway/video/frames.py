@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 from detectd_gateway.errors import RequestError
+from detectd_gateway.images.items import GpuFrame
 from detectd_gateway.images.orientation import Pixels
 
 
 class Frame(NamedTuple):
-    """An upright RGB frame, with its time in seconds."""
+    """A frame with its time in seconds. It is upright RGB, unless the GPU has it."""
 
     number: int
     time: float
-    pixels: Pixels
+    pixels: Pixels | GpuFrame
 
 
 class Missed(NamedTuple):

@@ -10,14 +10,14 @@ from typing import NamedTuple, cast
 
 import av
 from av.video.codeccontext import VideoCodecContext
-from av.video.frame import VideoFrame
 from av.video.reformatter import ColorRange
 
 from detectd.v1 import detector_pb2 as pb
 from detectd_gateway.errors import BadOption, Malformed, TooLarge
 from detectd_gateway.settings import MEGABYTE
-from detectd_gateway.video.decoding import PacketDecoder, decoder_name
+from detectd_gateway.video.decoding import decoder_name
 from detectd_gateway.video.frames import Frame, Missed
+from detectd_gateway.video.switching import AnyFrame, NewDecoder, SwitchingDecoder
 
 _MAX_PACKET_MB = 16
 _LAST_MATRIX = 14
@@ -41,9 +41,9 @@ class _Waiting(NamedTuple):
 class Receiver:
     """Each method yields the frames, and the gaps, that are then ready."""
 
-    def __init__(self, every: int, max_megapixels: float) -> None:
-        self._every, self._max_megapixels = every, max_megapixels
-        self._decoder: PacketDecoder | None = None
+    def __init__(self, every: int, new_decoder: NewDecoder) -> None:
+        self._every, self._new_decoder = every, new_decoder
+        self._decoder: SwitchingDecoder | None = None
         self._waiting: dict[int, _Waiting] = {}  # By serial number, which the frame gets as `pts`.
         self._serial = self._number = self._missed = 0
         self._fault: str | None = _NO_KEY_FRAME  # Why a key frame is awaited, if one is.
@@ -78,11 +78,11 @@ class Receiver:
             context.colorspace = form.matrix
         if form.full_range:
             context.color_range = ColorRange.JPEG
-        self._decoder = PacketDecoder(context, self._max_megapixels)
+        self._decoder = self._new_decoder(context)
         self._waiting.clear()
         self._fault = _NO_KEY_FRAME
 
-    def _feed(self, decoder: PacketDecoder, sent: pb.VideoPacket) -> Iterator[Frame | Missed]:
+    def _feed(self, decoder: SwitchingDecoder, sent: pb.VideoPacket) -> Iterator[Frame | Missed]:
         if not math.isfinite(sent.time):
             raise BadOption("time: it must be a finite number")
         if sent.lost_before:
@@ -104,7 +104,7 @@ class Receiver:
         if self._missed >= _LONGEST_SILENT_GAP:
             yield from self._report()
 
-    def _decode(self, decoder: PacketDecoder, packet: object) -> Iterator[Frame | Missed]:
+    def _decode(self, decoder: SwitchingDecoder, packet: object) -> Iterator[Frame | Missed]:
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError:
@@ -124,7 +124,7 @@ class Receiver:
                     self._fault = None
                 yield from self._show(decoder, frame, self._waiting.pop(serial))
 
-    def _show(self, decoder: PacketDecoder, frame: VideoFrame, sent: _Waiting) -> Iterator[Frame]:
+    def _show(self, decoder: SwitchingDecoder, frame: AnyFrame, sent: _Waiting) -> Iterator[Frame]:
         if sent.hidden:
             return
         number, self._number = self._number, self._number + 1
@@ -144,7 +144,7 @@ class Receiver:
             if serial < key or (time is not None and due is not None and time < due)
         ]
 
-    def _break_off(self, decoder: PacketDecoder, fault: str) -> None:
+    def _break_off(self, decoder: SwitchingDecoder, fault: str) -> None:
         """The frames that the decoder holds go too, since their place in the order is not known."""
         decoder.restart()
         self._give_up(list(self._waiting))

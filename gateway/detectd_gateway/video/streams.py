@@ -4,13 +4,14 @@ import asyncio
 import gc
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from detectd.options import Options
 from detectd.tracking import Sighting, Tracker
 from detectd_gateway import options
-from detectd_gateway.errors import Unavailable
+from detectd_gateway.errors import RequestError, Unavailable
 from detectd_gateway.pipeline import Pipeline
 from detectd_gateway.results import Json
 from detectd_gateway.settings import Settings
@@ -18,6 +19,9 @@ from detectd_gateway.tracking import identify
 from detectd_gateway.triton import Catalog
 from detectd_gateway.video.detecting import FrameDetector
 from detectd_gateway.video.frames import Frame, Missed
+from detectd_gateway.video.remote import RemoteDecoder
+from detectd_gateway.video.switching import NewDecoder, SwitchingDecoder
+from detectd_runtime.video_wire import Format
 
 T = TypeVar("T")
 
@@ -31,8 +35,11 @@ _COLLECT_SECONDS = 0.5
 class Stream:
     """One open video. It has a thread of its own, since reading may wait long for the sender."""
 
-    def __init__(self, detector: FrameDetector, model: str, query: Options) -> None:
+    def __init__(
+        self, detector: FrameDetector, model: str, query: Options, new_decoder: NewDecoder
+    ) -> None:
         self._detector, self._model, self._query = detector, model, query
+        self.new_decoder = new_decoder
         self.thread = ThreadPoolExecutor(1, "video")
         self._tracker = Tracker()
 
@@ -101,6 +108,7 @@ class Streams:
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, settings: Settings) -> None:
         self._catalog, self._most = catalog, settings.max_videos
+        self._max_megapixels = settings.max_video_megapixels
         self._detector = FrameDetector(catalog, pipeline)
         self._open, self._is_collection_due = 0, False
 
@@ -114,7 +122,9 @@ class Streams:
             raise Unavailable(
                 f"the server is overloaded: it is at its limit of {self._most} videos"
             )
-        stream = Stream(self._detector, model.name, query)
+        remote = partial(self._open_remote, asyncio.get_running_loop(), model.name)
+        decoder = partial(SwitchingDecoder, max_megapixels=self._max_megapixels, open_remote=remote)
+        stream = Stream(self._detector, model.name, query, decoder)
         self._open += 1
         try:
             yield stream
@@ -123,6 +133,15 @@ class Streams:
             ended = asyncio.wrap_future(stream.thread.submit(lambda: None))
             ended.add_done_callback(self._count_out)
             stream.thread.shutdown(wait=False)
+
+    def _open_remote(
+        self, loop: asyncio.AbstractEventLoop, name: str, form: Format, extradata: bytes
+    ) -> RemoteDecoder | None:
+        with suppress(RequestError):
+            model = self._catalog.get(name)
+            if model.state == "ready" and model.info.decodes_video:
+                return RemoteDecoder(loop, model, form, extradata)
+        return None
 
     def _count_out(self, _: object) -> None:
         self._open -= 1

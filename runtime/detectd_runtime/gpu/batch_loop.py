@@ -26,7 +26,7 @@ import numpy as np
 from detectd_runtime import contract, libraries, wire
 from detectd_runtime.batch import Call
 from detectd_runtime.fields.base import WindowedField
-from detectd_runtime.gpu import cuda
+from detectd_runtime.gpu import cuda, nvdec
 from detectd_runtime.jpeg_decoder import JpegDecoder
 from detectd_runtime.manifest import Manifest
 
@@ -38,8 +38,8 @@ DECODERS: tuple[JpegDecoder, ...] = ("cpu", "cuda", "engines")  # As images/load
 _FindWindows = ctypes.CFUNCTYPE(c_bool, c_size_t, POINTER(c_float), c_size_t, POINTER(c_int))
 _Finish = ctypes.CFUNCTYPE(None, c_uint64, c_void_p, POINTER(c_size_t), c_char_p)
 
-# The batches that are running, by their tickets. Their calls are kept until the loop has read them.
-_Running = dict[int, tuple[Future[list[bytes]], Sequence[Call]]]
+# The batches that are running, by their tickets. Their calls' memory is kept until they end.
+_Running = dict[int, tuple[Future[list[bytes]], Sequence[Call], "ctypes.Array[_Call]"]]
 
 
 class Canvas(ctypes.Structure):
@@ -56,7 +56,13 @@ class _Span(ctypes.Structure):
 
 
 class _Call(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("size", c_size_t), ("table", c_void_p), ("rows", c_size_t))
+    _fields_ = (
+        ("data", c_void_p),
+        ("size", c_size_t),
+        ("table", c_void_p),
+        ("rows", c_size_t),
+        ("surfaces", c_void_p),
+    )
 
 
 class _Tensor(ctypes.Structure):
@@ -128,8 +134,9 @@ class BatchLoop:
 
     def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
         ticket, replies = next(self._tickets), Future[list[bytes]]()
-        self._running[ticket] = replies, calls
-        check(_library().detectd_loop_submit(self._handle, _pointers(calls), len(calls), ticket))
+        pointers = _pointers(calls)
+        self._running[ticket] = replies, calls, pointers
+        check(_library().detectd_loop_submit(self._handle, pointers, len(calls), ticket))
         return replies
 
 
@@ -139,7 +146,7 @@ def _close(handle: c_void_p, *_in_use: object) -> None:
 
 
 def _finish(running: _Running, ticket: int, address: int, ends: Any, error: bytes | None) -> None:
-    replies, calls = running.pop(ticket)
+    replies, calls, _ = running.pop(ticket)
     if error:
         replies.set_exception(_error(error))
         return
@@ -165,10 +172,15 @@ def _span(kind: Any, items: Sequence[Any]) -> _Span:
 
 
 def _pointers(calls: Sequence[Call]) -> "ctypes.Array[_Call]":
-    items = (
-        _Call(data.ctypes.data, len(data), rows.ctypes.data, len(rows)) for data, rows in calls
-    )
-    return (_Call * len(calls))(*items)
+    """The array keeps the surfaces alive."""
+    items = (_Call * len(calls))()
+    for item, (data, rows, frames) in zip(items, calls, strict=True):
+        item.data, item.size = data.ctypes.data, len(data)
+        item.table, item.rows = rows.ctypes.data, len(rows)
+        if frames:
+            surfaces = ctypes.create_string_buffer(nvdec.surfaces(frames).tobytes())
+            item.surfaces = ctypes.cast(surfaces, c_void_p)
+    return items
 
 
 def _describe(engine: "Engine", manifest: Manifest) -> _Model:

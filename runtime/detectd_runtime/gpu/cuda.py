@@ -30,6 +30,15 @@ def use(index: int = 0) -> None:
     check(driver.cuCtxSetCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
 
 
+def current_context() -> Any:
+    return check(driver.cuCtxGetCurrent())
+
+
+def enter(context: Any) -> None:
+    """Make another thread's context current on this one."""
+    check(driver.cuCtxSetCurrent(context))
+
+
 def _free_with(owner: object, free: Callable[[Any], object], handle: Any) -> None:
     weakref.finalize(owner, free, handle).atexit = False
 

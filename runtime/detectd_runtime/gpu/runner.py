@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from detectd_runtime import jpeg_decoder
 from detectd_runtime.batch import Call
-from detectd_runtime.gpu import cuda
+from detectd_runtime.gpu import cuda, nvdec
 from detectd_runtime.gpu.batch_loop import BatchLoop
 from detectd_runtime.gpu.engine import Engine
 from detectd_runtime.manifest import Manifest
@@ -24,6 +24,7 @@ class GpuRunner:
         self, plan: bytes, manifest: Manifest, sizes: Iterable[int] = (), threads: int = THREADS
     ) -> None:
         self.jpeg_decoder = jpeg_decoder.choose()
+        self.videos = nvdec.open_videos()
         engine = Engine(plan, cuda.Stream(), sizes)
         self._loop = BatchLoop(engine, manifest, self.jpeg_decoder, threads)
         form = Form.PIXELS if self.jpeg_decoder == "cpu" else Form.JPEG
@@ -31,7 +32,9 @@ class GpuRunner:
         self._loop.warm_up(probe(manifest, [row % 2 for row in range(engine.max_batch)], form))
 
     def submit(self, calls: Sequence[Call]) -> Future[list[bytes]]:
-        return self._loop.submit(calls)
+        return self._loop.submit([*map(self.videos.with_frames, calls)] if self.videos else calls)
 
     def close(self) -> None:
         self._loop.close()
+        if self.videos:
+            self.videos.close()

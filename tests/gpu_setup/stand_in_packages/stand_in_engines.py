@@ -5,10 +5,10 @@ fail, and `fail-to-load` the engines. `batch` is the largest batch that fits, in
 """
 
 import os
+import sys
 import time
 from pathlib import Path
 
-from detectd_runtime.cpu_runner import CpuRunner
 from detectd_runtime.gpu import builder, cuda, engine_cache, runner
 
 CONTROLS = Path(os.environ["STAND_IN_CONTROLS"])
@@ -31,9 +31,12 @@ def build(model, recipe, *_):
 
 
 def run_on_the_cpu(folder):
+    sys.path.append(str(Path(__file__).parents[3]))
+    from tests.video.host_videos import HostVideoRunner
+
     def open_runner(plan, manifest):
         assert not (CONTROLS / "fail-to-load").exists(), "the engine does not load"
-        return CpuRunner(folder, manifest)
+        return HostVideoRunner(folder, manifest)
 
     runner.GpuRunner = open_runner
 

@@ -1,0 +1,73 @@
+"""A decoder in a model's GPU runner. Its methods block, so they run on the stream's own thread."""
+
+import asyncio
+import secrets
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from detectd_gateway.errors import Unavailable
+from detectd_gateway.triton import ServedModel
+from detectd_runtime import wire
+from detectd_runtime.geometry import Rect
+from detectd_runtime.video_wire import FRAME, Format, Message, Reply, Step
+
+# Longer than a call to Triton may take. It matters only if the event loop has stopped.
+_LONGEST_WAIT_SECONDS = 120
+_NOWHERE, _NO_OPTIONS = Rect(0, 0, 0, 0), wire.Options(0, 0, 0)
+
+
+class Lost(Exception):
+    """The runner cannot go on with the video, and its frames are gone."""
+
+
+class RemoteDecoder:
+    """The runner closes the video once nothing refers to this."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, model: ServedModel, form: Format, extradata: bytes
+    ) -> None:
+        self._loop, self._model, self._video = loop, model, secrets.randbits(63)
+        self.format = form
+        weakref.finalize(self, _close, loop, model, self._video).atexit = False
+        self._ask(Message(video=self._video, step=Step.OPEN, format=form), extradata)
+
+    def take(
+        self, step: Step, serial: int, data: bytes, wanted: Iterable[int]
+    ) -> Iterable[tuple[int, bool]]:
+        """Return the frames that are then ready. Of the earlier ones, only the `wanted` stay."""
+        message = Message(video=self._video, step=step, serial=serial, wanted=tuple(wanted))
+        return self._ask(message, data).frames
+
+    def name(self, serial: int) -> bytes:
+        return FRAME.pack(self._video, serial)
+
+    def _ask(self, message: Message, data: bytes) -> Reply:
+        call = asyncio.run_coroutine_threadsafe(_send(self._model, message, data), self._loop)
+        reply = call.result(_LONGEST_WAIT_SECONDS)
+        if reply.problem:
+            raise Lost(reply.problem)
+        return reply
+
+
+async def _send(model: ServedModel, message: Message, data: bytes = b"") -> Reply:
+    content = b"\n".join([message.model_dump_json().encode(), data])
+    item = wire.Item(content, wire.Form.PACKET, 0, 0, 0, _NOWHERE, _NOWHERE, _NO_OPTIONS)
+    try:
+        model.require_ready()
+        (reply,) = await model.packets.submit([item])
+    except Unavailable as error:
+        return Reply(problem=str(error))
+    except ValueError:  # A Triton that was restarted may run the same version on the CPU.
+        return Reply(problem="the runner that answered has no video decoder")
+    return reply
+
+
+def _close(loop: asyncio.AbstractEventLoop, model: ServedModel, video: int) -> None:
+    def send() -> Any:
+        closing = _send(model, Message(video=video, step=Step.CLOSE))
+        return asyncio.run_coroutine_threadsafe(closing, loop)
+
+    with suppress(RuntimeError):  # The loop has closed, and the runner will find the video idle.
+        loop.call_soon_threadsafe(send)
