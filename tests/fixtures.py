@@ -10,6 +10,7 @@ from tests import serving
 MODELS = os.environ.get("DETECTD_TEST_MODELS", "yolo-fastest-1.1,yolov4-tiny,yolov8n-seg").split(
     ","
 )
+ON_GPU = os.environ.get("DETECTD_DEVICE") == "gpu"
 
 
 @pytest.fixture(scope="session")

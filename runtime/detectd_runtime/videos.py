@@ -21,6 +21,8 @@ from detectd_runtime.wire import Form
 
 # A thread sleeps while its packet is decoded, so it takes many to keep a GPU's decoders busy.
 _THREADS = 32
+# Waking a thread costs more of Python's lock than a packet does, so each takes a few.
+_PACKETS_A_THREAD = 3
 # A gateway that dies closes nothing.
 _IDLE_SECONDS = 60
 # More than a codec can hold back, together with what a gateway works on.
@@ -100,11 +102,15 @@ class Videos:
 
     def submit(self, call: Call) -> Future[list[bytes]]:
         """Start on a call of packets. The result holds its `found` buffer."""
-        first, *others = _contents(call)
+        contents, size = _contents(call), _PACKETS_A_THREAD
+        first, *others = (contents[at : at + size] for at in range(0, len(contents), size))
+
+        def in_turn(share: list[memoryview]) -> bytes:
+            return b"\n".join(map(self._answer, share))
 
         def answer() -> list[bytes]:
-            later = self._messages.map(self._answer, others)
-            return [b"\n".join([self._answer(first), *later])]
+            later = self._messages.map(in_turn, others)
+            return [b"\n".join([in_turn(first), *later])]
 
         return self._calls.submit(answer)
 

@@ -1,7 +1,6 @@
 """The trained models through the real server. With DETECTD_DEVICE=gpu, these test the GPU."""
 
 import json
-import os
 import subprocess
 
 import cv2
@@ -11,9 +10,8 @@ import pytest
 
 from detectd import Client
 from tests import serving
+from tests.fixtures import ON_GPU
 from tests.models.running import read
-
-ON_GPU = os.environ.get("DETECTD_DEVICE") == "gpu"
 
 REFERENCE_AP = {
     "yolov5n": {"box": 29.3},

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +11,10 @@ import psutil
 import pytest
 
 from tests import memory, serving
+from tests.fixtures import ON_GPU
 from tests.supervision import traffic
 
 pytestmark = pytest.mark.slow
-
-ON_GPU = os.environ.get("DETECTD_DEVICE") == "gpu"
 
 
 def host_mib(server):

@@ -16,6 +16,7 @@ from detectd_models.repository import Repository
 from detectd_runtime import libraries
 from detectd_server import plans
 from tests import serving
+from tests.fixtures import ON_GPU
 from tests.supervision import stock, traffic
 
 REFUSED = "Internal: unable to create TensorRT engine:"
@@ -49,7 +50,7 @@ def store_graph_as_plan(entry, repository):
     (folder.parent / "config.pbtxt").write_text(triton_config.to_text(config))
 
 
-@pytest.mark.skipif(os.environ.get("DETECTD_DEVICE") == "gpu", reason="compares with the CPU")
+@pytest.mark.skipif(ON_GPU, reason="compares with the CPU")
 def test_the_gateway_feeds_a_graph_its_own_tensors(server, photo, tmp_path):
     entry = Repository(server.repository).get("yolov8n-seg")
     store_graph_as_plan(entry, tmp_path)

@@ -82,10 +82,11 @@ def by_ffmpeg(path, turn=0):
             yield png.getvalue()
 
 
-def decoded_where(server):
+def decoded_where(server, headers=None):
     """Count a server's images and frames by their decoder."""
     counts = Counter()
-    for family in text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text):
+    metrics = httpx.get(f"{server.url}/metrics", headers=headers)
+    for family in text_string_to_metric_families(metrics.text):
         for sample in family.samples:
             if sample.name == "detectd_images_total":
                 counts[sample.labels["decoder"]] += sample.value

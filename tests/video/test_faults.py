@@ -14,6 +14,7 @@ from detectd_models.adding import add_source
 from detectd_models.options import ImportOptions
 from detectd_models.repository import Repository
 from tests import serving
+from tests.fixtures import MODELS
 from tests.supervision.test_faults import TRITON, kill
 from tests.video.test_limits import repeated
 from tests.video.test_packets import accounted_for, requests
@@ -21,7 +22,7 @@ from tests.video.test_packets import accounted_for, requests
 
 @pytest.mark.slow
 def test_videos_outlast_a_new_version_and_a_killed_triton(shared, clip, tmp_path):
-    source, (first, *packets) = shared / "models/yolo-fastest-1.1", requests(clip)
+    source, (first, *packets) = shared / "models" / MODELS[0], requests(clip)
     replies, ended = [], threading.Event()
 
     def camera():

@@ -19,29 +19,28 @@ import pytest
 
 from detectd.v1 import detector_pb2 as pb
 from detectd.v1.detector_pb2_grpc import DetectorStub
-from tests import serving
-from tests.video.recordings import panning, record
+from tests import memory, serving
+from tests.fixtures import MODELS, ON_GPU
+from tests.video.recordings import decoded_where, panning, record
 from tests.video.test_packets import requests
 
 pytestmark = pytest.mark.slow
 
-LIMITS = "--max-videos 6 --max-video-mb 40 --video-idle-timeout 3"
+LIMITS = "--max-videos 6 --max-video-mb 80 --video-idle-timeout 3"
+KEY = {"authorization": "Bearer k"}
 PHOTO_LIMITS = "--max-upload-mb 1 --upload-timeout 2"
 
 
 @pytest.fixture(scope="module")
 def server(shared):
     arguments = f"{LIMITS} {PHOTO_LIMITS} --api-key k".split()
-    with serving.serve(shared / "models/yolo-fastest-1.1", *arguments) as running:
+    with serving.serve(shared / "models" / MODELS[0], *arguments) as running:
         yield running
         assert "Traceback" not in running.log
 
 
 def post(server, content, route="/v1/detect/video", **options):
-    headers = {"authorization": "Bearer k"}
-    return httpx.post(
-        server.url + route, content=content, params=options, headers=headers, timeout=300
-    )
+    return httpx.post(server.url + route, content=content, params=options, headers=KEY, timeout=300)
 
 
 def begin(server, data, length):
@@ -95,10 +94,10 @@ def test_the_photos_limits_do_not_apply(server, clip, tmp_path):
 
 
 def test_too_many_bytes_are_refused(server):
-    with begin(server, b"", 41 * 2**20) as caller:
+    with begin(server, b"", 81 * 2**20) as caller:
         assert caller.getresponse().status == 413
-    endless = [struct.pack(">I4s", 2**30, b"mdat"), *[bytes(2**20)] * 41]
-    assert "limit of 40 MiB" in post(server, iter(endless)).text
+    endless = [struct.pack(">I4s", 2**30, b"mdat"), *[bytes(2**20)] * 81]
+    assert "limit of 80 MiB" in post(server, iter(endless)).text
 
 
 def test_silent_senders_fill_the_places_and_then_lose_them(server, clip):
@@ -131,9 +130,10 @@ def test_a_silent_grpc_sender_is_ended_and_one_without_a_key_refused(server):
 
 
 def test_an_hour_and_a_thousand_abandoned_streams_leave_memory_flat(server, clip, photo, tmp_path):
-    small = record(tmp_path / "small.mp4", panning(photo, 12, (32, 32)))
+    small = record(tmp_path / "small.mp4", panning(photo, 12, (64, 64)))  # NVDEC takes no smaller.
     hour = repeated(small, tmp_path / "hour.mkv", 9000).read_bytes()
     worker, data, packets = worker_of(server), clip.read_bytes(), requests(clip)
+    [runner] = server.descendants("triton_python_backend_stub")
 
     def abandon_upload():
         with begin(server, data[:-99], len(data)) as caller:
@@ -159,7 +159,13 @@ def test_an_hour_and_a_thousand_abandoned_streams_leave_memory_flat(server, clip
             serving.wait_for(abandon_upload)
             serving.wait_for(abandon_camera)
         time.sleep(1)
-        return worker.memory_info().rss / 2**20, worker.num_fds(), worker.num_threads()
+        return {
+            "worker": worker.memory_info().rss / 2**20,
+            "runner": runner.memory_info().rss / 2**20,
+            "gpu": memory.gpu_mib(each.pid for each in server.descendants()) if ON_GPU else 0,
+            "files": worker.num_fds(),
+            "threads": worker.num_threads(),
+        }
 
     before = abandon(100)
     lines = post(server, hour, every=1000, track=True).text.splitlines()
@@ -167,7 +173,9 @@ def test_an_hour_and_a_thousand_abandoned_streams_leave_memory_flat(server, clip
 
     print(before, between, after)
     assert json.loads(lines[-1])["frame"] == 107_000
-    assert after[0] < before[0] + 30 and after[1] <= before[1] + 2 and after[2] <= before[2] + 6
+    for name, most in {"worker": 30, "runner": 30, "gpu": 8, "files": 2, "threads": 6}.items():
+        assert after[name] <= before[name] + most, name
+    assert not ON_GPU or decoded_where(server, headers=KEY)["gpu"] > 1000
 
 
 def test_a_photo_waits_behind_few_frames_however_many_videos_are_open(server, clip, tmp_path):
@@ -176,11 +184,11 @@ def test_a_photo_waits_behind_few_frames_however_many_videos_are_open(server, cl
     with ThreadPoolExecutor(5) as pool:
         videos = [pool.submit(post, server, data) for _ in range(5)]
         while not all(video.done() for video in videos):
-            metrics = httpx.get(f"{server.url}/metrics", headers={"authorization": "Bearer k"})
+            metrics = httpx.get(f"{server.url}/metrics", headers=KEY)
             lengths += [
                 float(line.split()[-1])
                 for line in metrics.text.splitlines()
                 if line.startswith("detectd_queue_length")
             ]
     assert all(video.result().text.count("\n") == 96 for video in videos)
-    assert lengths and max(lengths) <= 2
+    assert lengths and max(lengths) <= (32 if ON_GPU else 2)

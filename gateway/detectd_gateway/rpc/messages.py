@@ -62,6 +62,8 @@ def _fill_fields(message: pb.Detection, detection: Json) -> None:
     for key in detection.keys() - _ALWAYS:
         if key == "mask":
             _fill_mask(message.mask, detection[key])
+        elif key == "track_id":  # Merging would do, at three times the cost.
+            message.track_id = detection[key]
         else:
             message.MergeFrom(pb.Detection(**{key: detection[key]}))
 

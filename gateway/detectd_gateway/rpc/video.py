@@ -55,7 +55,7 @@ async def _answer(service: Service, reader: Reader, context: Context, trace: Tra
     trace.model = service.catalog.get(first.model).name
     with service.videos.open(first.model, to_query(first.options)) as stream:
         await context.send_initial_metadata((("x-request-id", trace.id),))  # It is admitted.
-        receiver = Receiver(first.every or 1, stream.new_decoder)
+        receiver = Receiver(first.every or 1, stream)
         # A camera cannot wait, so a frame that finds the model unavailable is missed at once.
         results = stream.results(_frames(stream, receiver, first, read), first.options.track, 0)
         async with aclosing(results):
@@ -67,13 +67,11 @@ async def _frames(
     stream: Stream, receiver: Receiver, request: pb.DetectVideoRequest | None, read: Read
 ) -> AsyncGenerator[Frame | Missed, None]:
     while True:
-        ready = receiver.finish() if request is None else receiver.take(request)
-        frames: list[Frame | Missed] = await stream.run(partial(list, ready))
-        for frame in frames:
+        for frame in await receiver.take(request):
             yield frame
         if request is None:
             return
-        request = await read()
+        request = await stream.rounds.join(read())
 
 
 def _parse(encoded: bytes) -> Request:

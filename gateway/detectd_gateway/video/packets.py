@@ -1,11 +1,11 @@
 """The frames of a video that comes as packets, some of which may be lost or damaged.
 
 A frame that refers to a missing one shows objects where they no longer are. So after a fault
-nothing is given until the next key frame. All of this blocks, and runs on the stream's own thread.
+nothing is given until the next key frame.
 """
 
 import math
-from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 
 import av
@@ -17,7 +17,8 @@ from detectd_gateway.errors import BadOption, Malformed, TooLarge
 from detectd_gateway.settings import MEGABYTE
 from detectd_gateway.video.decoding import decoder_name
 from detectd_gateway.video.frames import Frame, Missed
-from detectd_gateway.video.switching import AnyFrame, NewDecoder, SwitchingDecoder
+from detectd_gateway.video.streams import Stream
+from detectd_gateway.video.switching import AnyFrame, HeldFrame, SwitchingDecoder
 
 _MAX_PACKET_MB = 16
 _LAST_MATRIX = 14
@@ -39,30 +40,35 @@ class _Waiting(NamedTuple):
 
 
 class Receiver:
-    """Each method yields the frames, and the gaps, that are then ready."""
-
-    def __init__(self, every: int, new_decoder: NewDecoder) -> None:
-        self._every, self._new_decoder = every, new_decoder
+    def __init__(self, every: int, stream: Stream) -> None:
+        self._every, self._stream = every, stream
+        self._ready: list[Frame | Missed] = []
         self._decoder: SwitchingDecoder | None = None
         self._waiting: dict[int, _Waiting] = {}  # By serial number, which the frame gets as `pts`.
         self._serial = self._number = self._missed = 0
         self._fault: str | None = _NO_KEY_FRAME  # Why a key frame is awaited, if one is.
 
-    def take(self, request: pb.DetectVideoRequest) -> Iterator[Frame | Missed]:
+    async def take(self, request: pb.DetectVideoRequest | None) -> list[Frame | Missed]:
+        """Return the frames, and the gaps, that are then ready. None ends the video."""
+        await (self._finish() if request is None else self._follow(request))
+        ready, self._ready = self._ready, []
+        return ready
+
+    async def _follow(self, request: pb.DetectVideoRequest) -> None:
         if request.HasField("format"):
-            yield from self.finish()
+            await self._finish()
             self._start(request.format)
         if self._decoder is None:
             raise Malformed("the first message has no format")
         if request.HasField("packet"):
-            yield from self._feed(self._decoder, request.packet)
+            await self._feed(self._decoder, request.packet)
 
-    def finish(self) -> Iterator[Frame | Missed]:
+    async def _finish(self) -> None:
         if self._decoder:
-            yield from self._decode(self._decoder, None)
+            await self._decode(self._decoder, None)
             if self._fault:
                 self._give_up(list(self._waiting))
-            yield from self._report()
+            self._report()
 
     def _start(self, form: pb.VideoFormat) -> None:
         if form.orientation > 8:
@@ -78,15 +84,15 @@ class Receiver:
             context.colorspace = form.matrix
         if form.full_range:
             context.color_range = ColorRange.JPEG
-        self._decoder = self._new_decoder(context)
+        self._decoder = self._stream.new_decoder(context)
         self._waiting.clear()
         self._fault = _NO_KEY_FRAME
 
-    def _feed(self, decoder: SwitchingDecoder, sent: pb.VideoPacket) -> Iterator[Frame | Missed]:
+    async def _feed(self, decoder: SwitchingDecoder, sent: pb.VideoPacket) -> None:
         if not math.isfinite(sent.time):
             raise BadOption("time: it must be a finite number")
         if sent.lost_before:
-            self._break_off(decoder, _LOST)
+            await self._break_off(decoder, _LOST)
             self._missed += sent.lost_before
         if data := _checked(sent.data):  # An empty packet would tell FFmpeg that the video ended.
             packet = av.Packet(len(data))  # It has the padding that decoders read into.
@@ -94,7 +100,7 @@ class Receiver:
             packet.pts = self._serial = self._serial + 1
             time = sent.time if sent.HasField("time") else None
             self._waiting[self._serial] = _Waiting(time, sent.hidden)
-            yield from self._decode(decoder, packet)
+            await self._decode(decoder, packet)
         if len(self._waiting) > _MOST_WAITING:
             oldest = next(iter(self._waiting))
             if self._fault:
@@ -102,38 +108,41 @@ class Receiver:
             else:  # It held no frame of its own, like the second field of an interlaced one.
                 del self._waiting[oldest]
         if self._missed >= _LONGEST_SILENT_GAP:
-            yield from self._report()
+            self._report()
 
-    def _decode(self, decoder: SwitchingDecoder, packet: object) -> Iterator[Frame | Missed]:
+    async def _decode(self, decoder: SwitchingDecoder, packet: object) -> None:
         try:
-            frames = decoder.decode(packet)
+            if packet is None or (frames := await decoder.decode_on_gpu(packet)) is None:
+                frames = await self._stream.run(partial(decoder.decode, packet))
         except av.FFmpegError:
             if not self._fault:  # Until the key frame, errors are to be expected.
-                self._break_off(decoder, _DAMAGED)
+                await self._break_off(decoder, _DAMAGED)
             return
         for frame in frames:
             serial = frame.pts or 0
             if frame.is_corrupt and not self._fault:
-                self._break_off(decoder, _DAMAGED)
+                await self._break_off(decoder, _DAMAGED)
             elif self._fault and (frame.is_corrupt or not frame.key_frame):
                 self._give_up([serial])
             elif serial in self._waiting:
                 if self._fault:
                     self._give_up(self._shown_before(serial))
-                    yield from self._report()
+                    self._report()
                     self._fault = None
-                yield from self._show(decoder, frame, self._waiting.pop(serial))
+                await self._show(decoder, frame, self._waiting.pop(serial))
 
-    def _show(self, decoder: SwitchingDecoder, frame: AnyFrame, sent: _Waiting) -> Iterator[Frame]:
+    async def _show(self, decoder: SwitchingDecoder, frame: AnyFrame, sent: _Waiting) -> None:
         if sent.hidden:
             return
         number, self._number = self._number, self._number + 1
         if number % self._every == 0:
             time = round(number / self._rate, 6) if sent.time is None else sent.time
+            read = partial(decoder.pixels, frame, self._orientation)
             try:
-                yield Frame(number, time, decoder.pixels(frame, self._orientation))
+                pixels = read() if isinstance(frame, HeldFrame) else await self._stream.run(read)
             except av.FFmpegError as error:
                 raise Malformed(f"its colours cannot be converted: {error.strerror}") from None
+            self._ready.append(Frame(number, time, pixels))
 
     def _shown_before(self, key: int) -> list[int]:
         """Some frames that are sent after a key frame may be displayed before it."""
@@ -144,9 +153,9 @@ class Receiver:
             if serial < key or (time is not None and due is not None and time < due)
         ]
 
-    def _break_off(self, decoder: SwitchingDecoder, fault: str) -> None:
+    async def _break_off(self, decoder: SwitchingDecoder, fault: str) -> None:
         """The frames that the decoder holds go too, since their place in the order is not known."""
-        decoder.restart()
+        await self._stream.run(decoder.restart)
         self._give_up(list(self._waiting))
         self._fault = fault
 
@@ -155,9 +164,10 @@ class Receiver:
             if (sent := self._waiting.pop(serial, None)) and not sent.hidden:
                 self._missed += 1
 
-    def _report(self) -> Iterator[Missed]:
+    def _report(self) -> None:
         if self._missed:
-            yield Missed(self._number, self._missed, Malformed(self._fault or _DAMAGED))
+            reason = Malformed(self._fault or _DAMAGED)
+            self._ready.append(Missed(self._number, self._missed, reason))
             self._number, self._missed = self._number + self._missed, 0
 
 

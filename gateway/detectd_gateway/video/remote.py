@@ -1,9 +1,9 @@
-"""A decoder in a model's GPU runner. Its methods block, so they run on the stream's own thread."""
+"""A decoder in a model's GPU runner."""
 
 import asyncio
 import secrets
 import weakref
-from collections.abc import Iterable
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -23,32 +23,31 @@ class Lost(Exception):
 
 
 class RemoteDecoder:
-    """The runner closes the video once nothing refers to this."""
+    """The runner closes the video once nothing refers to this. Opening it blocks."""
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, model: ServedModel, form: Format, extradata: bytes
     ) -> None:
         self._loop, self._model, self._video = loop, model, secrets.randbits(63)
-        self.format = form
+        self.format, self._problem = form, ""
         weakref.finalize(self, _close, loop, model, self._video).atexit = False
-        self._ask(Message(video=self._video, step=Step.OPEN, format=form), extradata)
+        self.wait(self.ask(Step.OPEN, extradata, format=form))
 
-    def take(
-        self, step: Step, serial: int, data: bytes, wanted: Iterable[int]
-    ) -> Iterable[tuple[int, bool]]:
-        """Return the frames that are then ready. Of the earlier ones, only the `wanted` stay."""
-        message = Message(video=self._video, step=step, serial=serial, wanted=tuple(wanted))
-        return self._ask(message, data).frames
+    async def ask(self, step: Step, data: bytes, **facts: Any) -> Reply:
+        """Send a `Message` with these fields. Once one has raised `Lost`, all later ones do."""
+        if not self._problem:
+            reply = await _send(self._model, Message(video=self._video, step=step, **facts), data)
+            if not reply.problem:
+                return reply
+            self._problem = reply.problem
+        raise Lost(self._problem)
+
+    def wait(self, question: Coroutine[Any, Any, Reply]) -> Reply:
+        """Have the event loop run an `ask`, from another thread."""
+        return asyncio.run_coroutine_threadsafe(question, self._loop).result(_LONGEST_WAIT_SECONDS)
 
     def name(self, serial: int) -> bytes:
         return FRAME.pack(self._video, serial)
-
-    def _ask(self, message: Message, data: bytes) -> Reply:
-        call = asyncio.run_coroutine_threadsafe(_send(self._model, message, data), self._loop)
-        reply = call.result(_LONGEST_WAIT_SECONDS)
-        if reply.problem:
-            raise Lost(reply.problem)
-        return reply
 
 
 async def _send(model: ServedModel, message: Message, data: bytes = b"") -> Reply:

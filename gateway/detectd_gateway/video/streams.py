@@ -20,6 +20,7 @@ from detectd_gateway.triton import Catalog
 from detectd_gateway.video.detecting import FrameDetector
 from detectd_gateway.video.frames import Frame, Missed
 from detectd_gateway.video.remote import RemoteDecoder
+from detectd_gateway.video.rounds import Rounds
 from detectd_gateway.video.switching import NewDecoder, SwitchingDecoder
 from detectd_runtime.video_wire import Format
 
@@ -36,10 +37,15 @@ class Stream:
     """One open video. It has a thread of its own, since reading may wait long for the sender."""
 
     def __init__(
-        self, detector: FrameDetector, model: str, query: Options, new_decoder: NewDecoder
+        self,
+        detector: FrameDetector,
+        model: str,
+        query: Options,
+        new_decoder: NewDecoder,
+        rounds: Rounds,
     ) -> None:
         self._detector, self._model, self._query = detector, model, query
-        self.new_decoder = new_decoder
+        self.new_decoder, self.rounds = new_decoder, rounds
         self.thread = ThreadPoolExecutor(1, "video")
         self._tracker = Tracker()
 
@@ -111,6 +117,7 @@ class Streams:
         self._max_megapixels = settings.max_video_megapixels
         self._detector = FrameDetector(catalog, pipeline)
         self._open, self._is_collection_due = 0, False
+        self._rounds = Rounds()
 
     @contextmanager
     def open(self, name: str | None, query: Options) -> Iterator[Stream]:
@@ -124,7 +131,8 @@ class Streams:
             )
         remote = partial(self._open_remote, asyncio.get_running_loop(), model.name)
         decoder = partial(SwitchingDecoder, max_megapixels=self._max_megapixels, open_remote=remote)
-        stream = Stream(self._detector, model.name, query, decoder)
+        rounds = self._rounds if model.info.decodes_video else Rounds(spacing=0)
+        stream = Stream(self._detector, model.name, query, decoder, rounds)
         self._open += 1
         try:
             yield stream

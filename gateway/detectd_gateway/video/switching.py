@@ -4,12 +4,12 @@ A video starts on the CPU, which checks its size and learns its colours. It move
 key frame. Whatever goes wrong there moves it back, since the CPU can say what the fault is. A move
 gives the other decoder the packets since the last key frame again, and drops the repeated frames.
 
-All of it blocks.
+All of it blocks, except `decode_on_gpu`.
 """
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +30,7 @@ from detectd_gateway.images.orientation import Pixels
 from detectd_gateway.settings import MEGABYTE
 from detectd_gateway.video.decoding import PacketDecoder
 from detectd_gateway.video.remote import Lost, RemoteDecoder
-from detectd_runtime.video_wire import CODECS, MATRICES, Format, Step
+from detectd_runtime.video_wire import CODECS, MATRICES, Format, Reply, Step
 
 _BITS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
 # A key frame leaves the decoder within this many packets, so the CPU need keep no more.
@@ -96,10 +96,24 @@ class SwitchingDecoder:
                 self._take(_Sent(Step.FINISH))
             else:
                 self._take(_Sent(Step.DECODE, packet, packet.pts))
-            ready, self._ready = self._ready, []
-        for frame in ready:
-            frame.dts = None if packet is None else packet.dts
-        return ready
+            return self._hand_over(packet)
+
+    async def decode_on_gpu(self, packet: Any) -> list[AnyFrame] | None:
+        """Do what `decode` does, with no thread. After None, `decode` must be given the packet."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            if not (gpu := self._gpu):
+                return None
+            serial = self._add(_Sent(Step.DECODE, packet, packet.pts))
+            try:
+                self._receive(gpu, await self._ask(gpu, serial))
+            except Lost:  # `decode` will meet the same fault, and move the video to the CPU.
+                packet.pts = self._sent.pop(serial).pts
+                return None
+            return self._hand_over(packet)
+        finally:
+            self._lock.release()
 
     def restart(self) -> None:
         with self._lock:
@@ -115,13 +129,23 @@ class SwitchingDecoder:
         again = partial(self._decode_again, frame, orientation)
         return GpuFrame(frame.gpu.name(frame.serial), header, again)
 
-    def _take(self, sent: _Sent) -> None:
+    def _add(self, sent: _Sent) -> int:
         serial = self._serial = self._serial + 1
         self._sent[serial] = sent
         if sent.packet is not None:
             sent.packet.pts = serial
             # Parameters that come beside a packet would not reach the runner.
             self._may_move &= not sent.packet.has_sidedata("new_extradata")
+        return serial
+
+    def _hand_over(self, packet: Any) -> list[AnyFrame]:
+        ready, self._ready = self._ready, []
+        for frame in ready:
+            frame.dts = None if packet is None else packet.dts
+        return ready
+
+    def _take(self, sent: _Sent) -> None:
+        serial = self._add(sent)
         if self._gpu:
             try:
                 self._on_gpu(self._gpu, serial)
@@ -154,13 +178,19 @@ class SwitchingDecoder:
         return key
 
     def _on_gpu(self, gpu: RemoteDecoder, serial: int) -> None:
+        self._receive(gpu, gpu.wait(self._ask(gpu, serial)))
+
+    def _ask(self, gpu: RemoteDecoder, serial: int) -> Coroutine[Any, Any, Reply]:
         sent = self._sent[serial]
         if not self._may_move:
             raise Lost("its parameters changed")
         if len(self._sent) > _MOST_PACKETS or self._bytes_kept() > _MOST_BYTES:
             raise Lost("its key frames are too far apart")
         data = b"" if sent.packet is None else bytes(sent.packet)
-        for number, is_key in gpu.take(sent.step, serial, data, (f.serial for f in self._held)):
+        return gpu.ask(sent.step, data, serial=serial, wanted=tuple(f.serial for f in self._held))
+
+    def _receive(self, gpu: RemoteDecoder, reply: Reply) -> None:
+        for number, is_key in reply.frames:
             if number in self._repeats or (source := self._sent.get(number)) is None:
                 continue
             self._start = number if is_key else self._start
