@@ -20,6 +20,7 @@ CASES = {
     "baseline_c": (TINY, ["B"]),
     "two_services": (TINY, []),
     "four_cores": (TINY, []),
+    "jpeg_engines": (TINY, []),
     "workers": (TINY, []),
     "protocols": (TINY, []),
     "baseline_a": (TINY, ["A"]),
@@ -31,7 +32,7 @@ CASES = {
     "large": (SPP, []),
 }
 GROUPS = {
-    "goals": ["rest", "nvjpeg", "decoder", "baseline_c", "two_services", "four_cores", "workers"],
+    "goals": ["rest", "nvjpeg", "decoder", "baseline_c", "two_services", "four_cores"],
     "tiny": ["rest", "nvjpeg", "protocols", "baseline_a", "baseline_b"],
 }
 
@@ -46,7 +47,7 @@ GROUPS = {
     type=click.Choice([*GROUPS, *CASES]),
     multiple=True,
     default=list(CASES),
-    help="All, by default. `goals` stands for those that have a goal, and the sweep of workers.",
+    help="All, by default. `goals` stands for those that have a goal.",
 )
 @rig_options
 def main(

@@ -76,6 +76,12 @@ class Cases:
                 self._rig.record(title, system)
                 self._rig.record(f"{title}, 1080p", system, self._material.full_hd)
 
+    def jpeg_engines(self) -> None:
+        """As `rest`, with the JPEG engines in the place of the CUDA decoder."""
+        title, start = "detectd, JPEG engines", self._rig.detectd(TINY, jpeg_decoder="engines")
+        with self._contenders.untuned(title, TINY, start) as system:
+            self._rig.record(title, system)
+
     def two_services(self) -> None:
         start = self._rig.two_services(TINY)
         with self._contenders.untuned("two services", TINY, start) as system:

@@ -20,6 +20,7 @@ ROWS = [
     Row("detectd, open loop, p99 ms", goal="≤ 20"),
     Row("detectd, open loop, failed", goal="0"),
     Row("two services", "detectd"),
+    Row("detectd", "detectd, JPEG engines"),
     *(Row(f"{count} workers", "detectd") for count in range(1, os.cpu_count() + 1)),
     Row("detectd", "A"),
     Row("detectd", "B"),

@@ -17,12 +17,14 @@ DESCRIPTIONS: dict[JpegDecoder, str] = {
 }
 
 
-def requested() -> JpegDecoder | Literal["auto"]:
+def requested() -> JpegDecoder:
     if os.environ.get("DETECTD_HARDWARE_JPEG") == "0":
         return "cpu"
     match os.environ.get("DETECTD_JPEG_DECODER", "").strip().lower() or "auto":
-        case "auto" | "engines" | "cuda" as name:
-            return name
+        case "auto" | "cuda":  # It serves more images than the engines, even where there are some.
+            return "cuda"
+        case "engines":
+            return "engines"
         case other:
             raise DeviceError(f"DETECTD_JPEG_DECODER must be auto, engines or cuda, not {other!r}")
 
@@ -30,16 +32,12 @@ def requested() -> JpegDecoder | Literal["auto"]:
 def choose() -> JpegDecoder:
     """Return the decoder for the current GPU, or for the first if this thread has none."""
     wanted = requested()
-    if wanted == "cpu" or wanted == "cuda":
-        return wanted
-    if has_engines():
-        return "engines"
-    if wanted == "engines":
+    if wanted == "engines" and not has_engines():
         raise DeviceError(
             "DETECTD_JPEG_DECODER is engines, but this GPU has no JPEG engines that detectd may "
             "use; a container needs the `video` driver capability for them"
         )
-    return "cuda"
+    return wanted
 
 
 def has_engines() -> bool:

@@ -180,7 +180,8 @@ def test_libraries_that_the_user_names_are_never_replaced(machine, include):
     ("settings", "status", "finding"),
     [
         ({}, 0, "by the CUDA decoder"),
-        ({"STAND_IN_JPEG_ENGINES": "1"}, 0, "by its JPEG engines"),
+        ({"STAND_IN_JPEG_ENGINES": "1"}, 0, "by the CUDA decoder"),
+        ({"STAND_IN_JPEG_ENGINES": "1", "DETECTD_JPEG_DECODER": "engines"}, 0, "its JPEG engines"),
         ({"STAND_IN_JPEG_ENGINES": "1", "DETECTD_JPEG_DECODER": "CUDA"}, 0, "by the CUDA decoder"),
         ({"DETECTD_JPEG_DECODER": "cuda", "DETECTD_HARDWARE_JPEG": "0"}, 0, "on the CPU"),
         ({"DETECTD_JPEG_DECODER": "engines"}, 1, "has no JPEG engines"),

@@ -156,6 +156,6 @@ def _jpeg_decoder() -> str:
     from detectd_server.gpu import plugins
 
     driver.gpus()
-    if jpeg_decoder.requested() in ("auto", "engines") and plugins.reason_to_build():
+    if jpeg_decoder.requested() == "engines" and plugins.reason_to_build():
         return "Whether the GPU has JPEG engines is known once the libraries are compiled"
     return jpeg_decoder.DESCRIPTIONS[jpeg_decoder.choose()]
