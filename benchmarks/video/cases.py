@@ -17,8 +17,8 @@ from detectd.media.video import Video
 # Two for each of an H100's seven decoders.
 NVDEC_STREAMS = 14
 
-# The cameras start at random moments in the first second.
-WARM_UP = 2
+# The cameras join during a warm-up, at a pace at which the GPU can make their decoders.
+WARM_UP, WARM_UP_A_CAMERA = 1, 1 / 8
 
 # The server drops no frame, but falls behind. A frame counts as dropped if it is in a gap, or
 # still has no result this many seconds after its measurement has ended.
@@ -41,8 +41,9 @@ def describe(rig: Rig, system: System, video: Path) -> None:
 
 
 def cameras(rig: Rig, system: System, video: Path, count: int) -> None:
-    runs = [_replay(rig, system, video, count, rig.seconds) for _ in range(rig.repeats)]
-    rig.figures.add_runs(f"{count} cameras", runs)
+    """The warm-up is long, so the repeats are made one measurement."""
+    run = _replay(rig, system, video, count, rig.repeats * rig.seconds)
+    rig.figures.add_runs(f"{count} cameras", [run])
     rig.figures.add(f"{count} cameras, sent", [count * RATE])
 
 
@@ -65,24 +66,25 @@ def as_jpeg(rig: Rig, system: System, video: Path, counts: list[int]) -> None:
 
 
 def photos(rig: Rig, system: System, video: Path, count: int, rate: float) -> None:
-    """Photos in an open loop, alone and beside `count` cameras, in turns."""
+    """Photos in an open loop, alone and beside `count` cameras."""
     rig.figures.note("photos a second, and cameras beside them", (rate, count))
-    alone, beside, replays = [], [], []
-    for _ in range(rig.repeats):
-        alone.append(rig.load(system, rate=rate))
-        with ThreadPoolExecutor(1) as pool:
-            # The cameras are all running a second before the photos count, and a second after.
-            replay = pool.submit(_replay, rig, system, video, count, rig.seconds + 1)
-            beside.append(rig.load(system, rate=rate, warmup=WARM_UP))
-        replays.append(replay.result())
-    rig.figures.add_runs("photos alone", alone)
-    rig.figures.add_runs("photos beside cameras", beside)
-    rig.figures.add_runs("cameras beside photos", replays)
+    seconds = rig.repeats * rig.seconds
+    rig.figures.add_runs("photos alone", [rig.load(system, rate=rate, duration=seconds)])
+    with ThreadPoolExecutor(1) as pool:
+        # The cameras are all running a second before the photos count, and a second after.
+        replay = pool.submit(_replay, rig, system, video, count, seconds + 2)
+        beside = rig.load(system, rate=rate, warmup=_warm_up(count) + 1, duration=seconds)
+    rig.figures.add_runs("photos beside cameras", [beside])
+    rig.figures.add_runs("cameras beside photos", [replay.result()])
+
+
+def _warm_up(cameras: int) -> float:
+    return WARM_UP + WARM_UP_A_CAMERA * cameras
 
 
 def _replay(rig: Rig, system: System, video: Path, count: int, seconds: float) -> Report:
     """Do what `detectd load VIDEO --cameras COUNT --track` does."""
-    load = {"duration": seconds, "warmup": WARM_UP, "timeout": PATIENCE}
+    load = {"duration": seconds, "warmup": _warm_up(count), "timeout": PATIENCE}
     processes = len(rig.generator_cores)
     return measure_cameras(
         str(video), system.grpc, cameras=count, track=True, processes=processes, **load

@@ -29,6 +29,10 @@ class Step(Enum):
     CLOSE = "close"
 
 
+# FFmpeg makes the GPU's decoder at the packet after one of these steps, which then takes long.
+SETTING_UP = (Step.OPEN, Step.RESTART)
+
+
 class Format(Record):
     """What every frame of a video is, in 4:2:0. One that differs ends its decoding on the GPU."""
 

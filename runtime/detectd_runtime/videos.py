@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from threading import Lock
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from av.video.frame import VideoFrame
 from av.video.reformatter import ColorRange
 
 from detectd_runtime.batch import Call
-from detectd_runtime.video_wire import FRAME, Format, Message, Reply, Step
+from detectd_runtime.decoder_turnover import Turnover
+from detectd_runtime.video_wire import FRAME, SETTING_UP, Format, Message, Reply, Step
 from detectd_runtime.wire import Form
 
 # A thread sleeps while its packet is decoded, so it takes many to keep a GPU's decoders busy.
@@ -50,11 +52,11 @@ class _Video:
         self._layout: object = None  # Of the first frame.
         self._lock = Lock()  # Two threads in one decoder would crash the process.
         self.frames: dict[int, Frame] = {}
-        self.last_used = time.monotonic()
+        self.last_used, self.last_step = time.monotonic(), Step.OPEN
 
     def take(self, message: Message, data: bytes) -> Reply:
         with self._lock:
-            self.last_used = time.monotonic()
+            self.last_used, self.last_step = time.monotonic(), message.step
             ready = self._decode(message, data)
             kept = {n: self.frames[n] for n in message.wanted if n in self.frames}
             self.frames = kept | {frame.pts or 0: self._checked(frame) for frame in ready}
@@ -98,7 +100,7 @@ class Videos:
         self._open: dict[int, _Video] = {}
         # A call's thread waits for those of its messages, so the two cannot share a pool.
         self._calls, self._messages = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(_THREADS)
-        self._next_sweep = 0.0
+        self._turnover, self._next_sweep = Turnover(), 0.0
 
     def submit(self, call: Call) -> Future[list[bytes]]:
         """Start on a call of packets. The result holds its `found` buffer."""
@@ -129,6 +131,7 @@ class Videos:
     def close(self) -> None:
         self._calls.shutdown()
         self._messages.shutdown()
+        self._turnover.close()
         self._open.clear()
 
     def _find(self, name: memoryview) -> Frame | None:
@@ -146,17 +149,19 @@ class Videos:
             reply = self._follow(message, data)
         except Exception as error:  # The other videos of the call still want their replies.
             if message:
-                self._open.pop(message.video, None)
+                self._end(message.video)
             reply = Reply(problem=str(error) or type(error).__name__)
         return reply.model_dump_json().encode()
 
     def _follow(self, message: Message, data: bytes) -> Reply:
         if message.step is Step.OPEN and (form := message.format):
-            self._open[message.video] = _Video(self._new_context(form.codec), form, data)
+            with self._turnover.replacing():
+                self._open[message.video] = _Video(self._new_context(form.codec), form, data)
         elif message.step is Step.CLOSE:
-            self._open.pop(message.video, None)
+            self._end(message.video)
         elif video := self._open.get(message.video):
-            return video.take(message, data)
+            with self._turnover.making if video.last_step in SETTING_UP else nullcontext():
+                return video.take(message, data)
         else:
             raise ValueError("the runner that answered does not have it open")
         return Reply()
@@ -166,7 +171,11 @@ class Videos:
             self._next_sweep = now + 1
             for number, video in list(self._open.items()):
                 if now > video.last_used + _IDLE_SECONDS:
-                    self._open.pop(number, None)
+                    self._end(number)
+
+    def _end(self, number: int) -> None:
+        with suppress(KeyError):
+            self._turnover.retire(self._open.pop(number))
 
 
 def _contents(call: Call) -> list[memoryview]:

@@ -129,11 +129,39 @@ def test_a_silent_grpc_sender_is_ended_and_one_without_a_key_refused(server):
     ended.set()
 
 
-def test_an_hour_and_a_thousand_abandoned_streams_leave_memory_flat(server, clip, photo, tmp_path):
+def resources(server):
+    time.sleep(2)  # The memory of ended videos is freed by then.
+    worker, [runner] = worker_of(server), server.descendants("triton_python_backend_stub")
+    return {
+        "worker": worker.memory_info().rss / 2**20,
+        "runner": runner.memory_info().rss / 2**20,
+        "gpu": memory.gpu_mib(each.pid for each in server.descendants()) if ON_GPU else 0,
+        "files": worker.num_fds(),
+        "threads": worker.num_threads(),
+    }
+
+
+def assert_flat(before, after):
+    print(before, after)
+    for name, most in {"worker": 30, "runner": 30, "gpu": 8, "files": 2, "threads": 6}.items():
+        assert after[name] <= before[name] + most, name
+
+
+def test_an_hour_leaves_memory_flat(server, photo, tmp_path):
+    """The video has ten frames a second."""
     small = record(tmp_path / "small.mp4", panning(photo, 12, (64, 64)))  # NVDEC takes no smaller.
-    hour = repeated(small, tmp_path / "hour.mkv", 9000).read_bytes()
-    worker, data, packets = worker_of(server), clip.read_bytes(), requests(clip)
-    [runner] = server.descendants("triton_python_backend_stub")
+    minute, hour = (repeated(small, tmp_path / f"{n}.mkv", n).read_bytes() for n in (50, 3000))
+    post(server, minute, every=10, track=True).raise_for_status()
+    before, decoded = resources(server), decoded_where(server, headers=KEY)
+    lines = post(server, hour, every=100, track=True).text.splitlines()
+
+    assert json.loads(lines[-1])["time"] == 3590
+    assert_flat(before, resources(server))
+    assert not ON_GPU or decoded_where(server, headers=KEY)["gpu"] - decoded["gpu"] == 359
+
+
+def test_a_thousand_abandoned_streams_leave_memory_flat(server, clip):
+    data, packets = clip.read_bytes(), requests(clip)
 
     def abandon_upload():
         with begin(server, data[:-99], len(data)) as caller:
@@ -158,24 +186,10 @@ def test_an_hour_and_a_thousand_abandoned_streams_leave_memory_flat(server, clip
             # One is refused if those before it have not yet given up their places.
             serving.wait_for(abandon_upload)
             serving.wait_for(abandon_camera)
-        time.sleep(1)
-        return {
-            "worker": worker.memory_info().rss / 2**20,
-            "runner": runner.memory_info().rss / 2**20,
-            "gpu": memory.gpu_mib(each.pid for each in server.descendants()) if ON_GPU else 0,
-            "files": worker.num_fds(),
-            "threads": worker.num_threads(),
-        }
+        return resources(server)
 
-    before = abandon(100)
-    lines = post(server, hour, every=1000, track=True).text.splitlines()
-    between, after = abandon(0), abandon(1000)
-
-    print(before, between, after)
-    assert json.loads(lines[-1])["frame"] == 107_000
-    for name, most in {"worker": 30, "runner": 30, "gpu": 8, "files": 2, "threads": 6}.items():
-        assert after[name] <= before[name] + most, name
-    assert not ON_GPU or decoded_where(server, headers=KEY)["gpu"] > 1000
+    assert_flat(abandon(100), abandon(1000))
+    assert not ON_GPU or decoded_where(server, headers=KEY)["gpu"]
 
 
 def test_a_photo_waits_behind_few_frames_however_many_videos_are_open(server, clip, tmp_path):

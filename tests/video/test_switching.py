@@ -32,12 +32,15 @@ class Runner:
 
     def __init__(self, loop):
         self.videos = videos.Videos(new_context)
-        model = SimpleNamespace(require_ready=lambda: None, packets=self)
+        self.loop, queues = loop, {"packets": self, "first_packets": self}
+        model = SimpleNamespace(state="ready", require_ready=lambda: None, **queues)
         self.open_remote = partial(RemoteDecoder, loop, model)
 
-    async def submit(self, items):
+    def submit(self, items):
         (found,) = self.videos.submit(call_of(MANIFEST, items)).result()
-        return [Reply.model_validate_json(line) for line in found.splitlines()]
+        replies = self.loop.create_future()
+        replies.set_result([Reply.model_validate_json(line) for line in found.splitlines()])
+        return replies
 
     def find(self, name):
         item = Item(name, Form.FRAME, 1, 1, 1, Rect(0, 0, 1, 1), Rect(0, 0, 1, 1), OPTIONS)
@@ -171,6 +174,36 @@ def test_a_video_that_its_gateway_forgot_is_closed(runner, clip, monkeypatch):
     monkeypatch.setattr(videos, "_IDLE_SECONDS", 0)
     assert not runner.find(kept.name)
     frames.close()
+
+
+def test_a_packet_that_the_runner_lost_from_the_event_loop_is_decoded_here(runner, clip):
+    """This is how a camera's packets go."""
+
+    def new_decoder(context):
+        decoder = switching.SwitchingDecoder(context, 9, runner.open_remote)
+
+        def decode(packet):
+            asking = asyncio.run_coroutine_threadsafe(decoder.decode_on_gpu(packet), runner.loop)
+            frames = asking.result()
+            from_the_loop.append(frames is not None)
+            if sum(from_the_loop) == 2 and frames is not None:
+                runner.restart()
+            return decoder.decode(packet) if frames is None else frames
+
+        def pixels(frame):
+            found = decoder.pixels(frame)
+            if not isinstance(found, GpuFrame):
+                return found
+            return to_rgb(kept) if (kept := runner.find(found.name)) else found.pixels()
+
+        return SimpleNamespace(
+            decode=lambda p: decode(p) if p else decoder.decode(p), pixels=pixels
+        )
+
+    from_the_loop = []
+    shown = [(number, time, pixels.tobytes()) for number, time, pixels in read(clip, new_decoder)]
+    assert shown == by_ffmpeg_alone(clip)
+    assert sum(from_the_loop) > 2
 
 
 def test_what_is_no_message_gets_a_problem(runner):

@@ -14,12 +14,17 @@ from detectd.transports import rpc
 from detectd.v1 import detector_pb2 as messages
 
 METHOD = "/detectd.v1.Detector/DetectVideo"
+JOINING_SHARE = 0.75
 
 
 async def replay(job: Job, clip: Clip) -> Tally:
     """Run `job.concurrency` cameras. A frame's latency runs from when its packet was due."""
     tally, began = Tally(), time.monotonic()
-    cameras = asyncio.gather(*(_camera(job, clip, began, tally) for _ in range(job.concurrency)))
+    # They join over most of the warm-up, since a server takes time to set each one up. The chance
+    # in it keeps them from sending their frames, or their key frames, at the same moments.
+    spacing = max(1 / clip.rate, JOINING_SHARE * job.warmup) / job.concurrency
+    starts = [began + spacing * (place + random.random()) for place in range(job.concurrency)]
+    cameras = asyncio.gather(*(_camera(job, clip, began, start, tally) for start in starts))
     await asyncio.sleep(job.warmup)
     cpu = time.process_time()
     await asyncio.wait([cameras], timeout=job.duration)
@@ -28,10 +33,8 @@ async def replay(job: Job, clip: Clip) -> Tally:
     return tally
 
 
-async def _camera(job: Job, clip: Clip, began: float, tally: Tally) -> None:
+async def _camera(job: Job, clip: Clip, began: float, start: float, tally: Tally) -> None:
     opens, closes = began + job.warmup, began + job.warmup + job.duration
-    # Real cameras do not all send their key frames at the same moment.
-    start = began + random.uniform(0, max(1 / clip.rate, min(1, job.warmup)))
     first, end = (max(0, math.ceil((moment - start) * clip.rate)) for moment in (opens, closes))
     unanswered = end - first  # Of the packets that are due within the duration.
     tally.requests += unanswered

@@ -74,11 +74,16 @@ class Batcher(Generic[Result]):
     """Requests take turns, so one with many tiles holds up another by only half a call."""
 
     def __init__(
-        self, call: Call[Result], max_batch: int, model: str = "", version: str = ""
+        self,
+        call: Call[Result],
+        max_batch: int,
+        model: str = "",
+        version: str = "",
+        most_calls: int = MOST_CALLS,
     ) -> None:
         self.pace = Pace()
         self.last_success = -math.inf
-        self._call, self._max_batch = call, max_batch
+        self._call, self._max_batch, self._most_calls = call, max_batch, most_calls
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._images = 0  # Of those jobs, still waiting.
@@ -124,7 +129,7 @@ class Batcher(Generic[Result]):
     def _should_send(self) -> bool:
         if not self._calls:
             return bool(self._jobs)
-        if len(self._calls) >= MOST_CALLS:
+        if len(self._calls) >= self._most_calls:
             return False
         return self._images >= IMAGES_WORTH_A_CALL or self._images >= self._call_size()
 

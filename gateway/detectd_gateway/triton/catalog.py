@@ -103,9 +103,13 @@ class Catalog:
 
     async def watch(self) -> None:
         """Follow Triton for ever. Nothing here loads a model, so any model-control mode will do."""
-        for count in itertools.count():
-            await asyncio.sleep(POLL_SECONDS)
-            await self._poll(check=count % POLLS_PER_CHECK == 0)
+        try:
+            for count in itertools.count():
+                await asyncio.sleep(POLL_SECONDS)
+                await self._poll(check=count % POLLS_PER_CHECK == 0)
+        finally:  # The worker is ending, so nothing may start another call.
+            for model in self._models.values():
+                model.state, model.problem = "unloaded", "the server is stopping"
 
     async def _poll(self, check: bool) -> None:
         self._index, before = await self._read_index(), self._index or {}

@@ -68,6 +68,13 @@ class ServedModel:
         assert isinstance(self._caller, RunnerCaller)
         return Batcher(self._caller.decode, _MOST_PACKETS, f"{self.name}/packets", self.version)
 
+    @cached_property
+    def first_packets(self) -> Batcher[video_wire.Reply]:
+        """Packets that set up a decoder take long, so they go alone and hold up no other video."""
+        assert isinstance(self._caller, RunnerCaller)
+        name = f"{self.name}/first-packets"
+        return Batcher(self._caller.decode, 1, name, self.version, most_calls=1)
+
     def require_ready(self) -> None:
         if self.state != "ready":
             raise Unavailable(f"{self.name} is not ready: {self.problem}")

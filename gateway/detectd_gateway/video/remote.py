@@ -11,7 +11,7 @@ from detectd_gateway.errors import Unavailable
 from detectd_gateway.triton import ServedModel
 from detectd_runtime import wire
 from detectd_runtime.geometry import Rect
-from detectd_runtime.video_wire import FRAME, Format, Message, Reply, Step
+from detectd_runtime.video_wire import FRAME, SETTING_UP, Format, Message, Reply, Step
 
 # Longer than a call to Triton may take. It matters only if the event loop has stopped.
 _LONGEST_WAIT_SECONDS = 120
@@ -29,14 +29,14 @@ class RemoteDecoder:
         self, loop: asyncio.AbstractEventLoop, model: ServedModel, form: Format, extradata: bytes
     ) -> None:
         self._loop, self._model, self._video = loop, model, secrets.randbits(63)
-        self.format, self._problem = form, ""
+        self.format, self._problem, self._last_step = form, "", Step.OPEN
         weakref.finalize(self, _close, loop, model, self._video).atexit = False
         self.wait(self.ask(Step.OPEN, extradata, format=form))
 
     async def ask(self, step: Step, data: bytes, **facts: Any) -> Reply:
         """Send a `Message` with these fields. Once one has raised `Lost`, all later ones do."""
         if not self._problem:
-            reply = await _send(self._model, Message(video=self._video, step=step, **facts), data)
+            reply = await self._send(Message(video=self._video, step=step, **facts), data)
             if not reply.problem:
                 return reply
             self._problem = reply.problem
@@ -49,24 +49,32 @@ class RemoteDecoder:
     def name(self, serial: int) -> bytes:
         return FRAME.pack(self._video, serial)
 
+    async def _send(self, message: Message, data: bytes) -> Reply:
+        model = self._model
+        queue = model.first_packets if self._last_step in SETTING_UP else model.packets
+        self._last_step = message.step
+        try:
+            model.require_ready()
+            (reply,) = await queue.submit([_item(message, data)])
+        except Unavailable as error:
+            return Reply(problem=str(error))
+        except ValueError:  # A Triton that was restarted may run the same version on the CPU.
+            return Reply(problem="the runner that answered has no video decoder")
+        return reply
 
-async def _send(model: ServedModel, message: Message, data: bytes = b"") -> Reply:
+
+def _item(message: Message, data: bytes = b"") -> wire.Item:
     content = b"\n".join([message.model_dump_json().encode(), data])
-    item = wire.Item(content, wire.Form.PACKET, 0, 0, 0, _NOWHERE, _NOWHERE, _NO_OPTIONS)
-    try:
-        model.require_ready()
-        (reply,) = await model.packets.submit([item])
-    except Unavailable as error:
-        return Reply(problem=str(error))
-    except ValueError:  # A Triton that was restarted may run the same version on the CPU.
-        return Reply(problem="the runner that answered has no video decoder")
-    return reply
+    return wire.Item(content, wire.Form.PACKET, 0, 0, 0, _NOWHERE, _NOWHERE, _NO_OPTIONS)
 
 
 def _close(loop: asyncio.AbstractEventLoop, model: ServedModel, video: int) -> None:
-    def send() -> Any:
-        closing = _send(model, Message(video=video, step=Step.CLOSE))
-        return asyncio.run_coroutine_threadsafe(closing, loop)
+    """If this fails, or the loop has closed, the runner will find the video idle."""
 
-    with suppress(RuntimeError):  # The loop has closed, and the runner will find the video idle.
+    def send() -> None:
+        if model.state == "ready":
+            reply = model.packets.submit([_item(Message(video=video, step=Step.CLOSE))])
+            reply.add_done_callback(asyncio.Future.exception)  # Or asyncio would log a failure.
+
+    with suppress(RuntimeError):
         loop.call_soon_threadsafe(send)
