@@ -18,9 +18,9 @@ pytestmark = pytest.mark.slow
 
 
 def host_mib(server):
-    """Shared libraries count in proportion, so no other server may start or end meanwhile."""
+    """Shared memory counts in full for each process, so other servers cannot change the sum."""
     processes = [psutil.Process(server.process.pid), *server.descendants()]
-    return sum(process.memory_full_info().pss for process in processes) / 2**20
+    return sum(process.memory_info().rss for process in processes) / 2**20
 
 
 def gpu_mib(server):
