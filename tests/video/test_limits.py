@@ -62,6 +62,7 @@ def repeated(clip, path, times):
                 packet = av.Packet(data)
                 packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(unit), is_key
                 packet.pts, packet.dts = pts + turn * length, dts + turn * length
+                packet.duration = length // len(packets)  # Or an MP4 may hide its last frame.
                 file.mux(packet)
     return path
 

@@ -91,7 +91,8 @@ def test_objects_keep_their_identities_in_display_order(lines, clip):
     results = [schema.FrameResult(**line) for line in lines(clip, track=True, classes="horse")]
 
     assert [(each.frame, each.time) for each in results] == [(n, n / 10) for n in range(12)]
-    horses = [each.detections[0] for each in results if each.detections]
+    # Some models see a second horse, further to the right.
+    horses = [min(r.detections, key=lambda d: d.box.x1) for r in results if r.detections]
     assert len(horses) >= 10 and {horse.track_id for horse in horses} == {1}
     assert horses[-1].box.x2 < horses[0].box.x2 - 30
 
