@@ -18,7 +18,7 @@ from detectd_gateway.triton.channel import REGION_BYTES
 from detectd_runtime.wire import Item
 
 MOST_CALLS = 3
-IMAGES_WORTH_A_CALL = 8
+IMAGES_WORTH_A_CALL = 4
 
 # A call cannot be taken back when its callers leave, and they all wait for its last image.
 CALL_SECONDS = 0.1
