@@ -66,12 +66,13 @@ async def _answer(service: Service, reader: Reader, context: Context, trace: Tra
 async def _frames(
     stream: Stream, receiver: Receiver, request: pb.DetectVideoRequest | None, read: Read
 ) -> AsyncGenerator[Frame | Missed, None]:
-    while True:
-        for frame in await receiver.take(request):
-            yield frame
-        if request is None:
-            return
-        request = await stream.rounds.join(read())
+    async with aclosing(stream.rounds.paced(read)) as later:
+        while True:
+            for frame in await receiver.take(request):
+                yield frame
+            if request is None:
+                return
+            request = await anext(later)
 
 
 def _parse(encoded: bytes) -> Request:

@@ -131,7 +131,7 @@ class Streams:
             )
         remote = partial(self._open_remote, asyncio.get_running_loop(), model.name)
         decoder = partial(SwitchingDecoder, max_megapixels=self._max_megapixels, open_remote=remote)
-        rounds = self._rounds if model.info.decodes_video else Rounds(spacing=0)
+        rounds = self._rounds if model.info.decodes_video else Rounds()
         stream = Stream(self._detector, model.name, query, decoder, rounds)
         self._open += 1
         try:
