@@ -12,8 +12,8 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.probe import probe
 from detectd_runtime.wire import Form
 
-# nvJPEG holds a thread until most of its files are decoded, and so does the sending of replies, so
-# it takes several to keep the GPU busy. Processes would not do, since they take turns on the GPU.
+# A thread copies its batch's files, waits for their decoding and sends the replies, so it takes
+# several to keep the GPU busy. Processes would not do, since they take turns on the GPU.
 THREADS = 6
 
 
