@@ -67,6 +67,16 @@ def record(
     return path
 
 
+def trimmed(clip, path):
+    """Write the clip as an MP4 whose edit list hides the first two frames."""
+    with av.open(clip) as source, av.open(path, "w") as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda each: each.size, source.demux()):
+            packet.pts, packet.dts = (t - 2 * packet.duration for t in (packet.pts, packet.dts))
+            packet.stream = stream
+            file.mux(packet)
+
+
 def by_ffmpeg(path, turn=0):
     """The frames as PNG files, converted by the filters that the `ffmpeg` program uses."""
     with av.open(str(path)) as file:

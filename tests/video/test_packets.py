@@ -3,7 +3,6 @@
 import asyncio
 import random
 
-import av
 import grpc
 import pytest
 
@@ -12,7 +11,7 @@ from detectd.media.packets import Packets
 from detectd.transports import Query
 from detectd.v1 import detector_pb2 as pb
 from detectd.v1.detector_pb2_grpc import DetectorStub
-from tests.video.recordings import BT601, BT709, panning, record
+from tests.video.recordings import BT601, BT709, panning, record, trimmed
 
 
 def requests(path, track=False, every=1):
@@ -100,12 +99,7 @@ def test_the_sdk_raises_what_is_wrong(url, clip, tmp_path):
 
 
 def test_the_frames_that_a_trimmed_mp4_hides_are_not_counted(url, clip, whole, tmp_path):
-    with av.open(clip) as source, av.open(tmp_path / "a.mp4", "w") as file:
-        stream = file.add_stream_from_template(source.streams.video[0])
-        for packet in filter(lambda each: each.size, source.demux()):
-            packet.pts, packet.dts = (t - 2 * packet.duration for t in (packet.pts, packet.dts))
-            packet.stream = stream
-            file.mux(packet)
+    trimmed(clip, tmp_path / "a.mp4")
     with detectd.Client(url) as client:
         results = list(client.detect_video(tmp_path / "a.mp4", every=9))
     assert [(each.frame, each.time) for each in results] == [(0, 0), (9, 0.9)]

@@ -22,7 +22,7 @@ from tests.runtime.batches import OPTIONS, call_of, manifest_of
 from tests.serving import wait_for
 from tests.video import recordings
 from tests.video.host_videos import new_context, to_rgb
-from tests.video.recordings import BT601, BT709, panning, record
+from tests.video.recordings import BT601, BT709, panning, record, trimmed
 
 MANIFEST = manifest_of(8, 8)
 
@@ -139,12 +139,7 @@ def test_a_new_size_or_depth_goes_back_to_the_runner(runner, photo, tmp_path):
 
 
 def test_frames_that_an_edit_list_hides_stay_hidden(runner, clip, tmp_path):
-    with av.open(clip) as source, av.open(tmp_path / "a.mp4", "w") as file:
-        stream = file.add_stream_from_template(source.streams.video[0])
-        for packet in filter(lambda each: each.size, source.demux()):
-            packet.pts, packet.dts = (t - 2 * packet.duration for t in (packet.pts, packet.dts))
-            packet.stream = stream
-            file.mux(packet)
+    trimmed(clip, tmp_path / "a.mp4")
     assert play(tmp_path / "a.mp4", runner)[0] == by_ffmpeg_alone(tmp_path / "a.mp4")
 
 
