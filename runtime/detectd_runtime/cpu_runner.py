@@ -55,4 +55,4 @@ class CpuRunner:
         feeds = host_tensors.feeds(self._manifest, image.buffers[image.owners[0]], image.rows)
         statuses = np.array([Status.OK], np.int32)
         outputs = self._interpreter.run(feeds)
-        return host_tensors.results(self._manifest, image.rows, statuses, outputs)
+        return Results.from_outputs(self._manifest, image.rows, statuses, outputs)

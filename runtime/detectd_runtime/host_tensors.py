@@ -1,6 +1,5 @@
-"""A graph's inputs and outputs in host memory: from table rows, and back to results."""
+"""A graph's inputs in host memory, from table rows."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from detectd_runtime.contract import PIXELS
 from detectd_runtime.geometry import Rect
 from detectd_runtime.manifest import Manifest
 from detectd_runtime.operators.resize import resize
-from detectd_runtime.results import Results, Windows
 from detectd_runtime.wire import OPTION_TENSORS
 
 
@@ -26,21 +24,3 @@ def feeds(
         crop, placement = Rect(*row["crop"].tolist()), Rect(*row["placement"].tolist())
         resize(image, row["orientation"], crop, placement, out)
     return {PIXELS: pixels} | {name: np.ascontiguousarray(rows[name]) for name in OPTION_TENSORS}
-
-
-def results(
-    manifest: Manifest,
-    rows: NDArray[np.void],
-    statuses: NDArray[np.int32],
-    outputs: Mapping[str, NDArray[Any]],
-) -> Results:
-    """Return what a graph's outputs hold for these rows."""
-
-    def gather(name: str, windows: Windows) -> NDArray[np.float32]:
-        parts = [
-            outputs[name][row, slot, y1:y2, x1:x2].ravel()
-            for row, slot, (x1, y1, x2, y2) in zip(*windows, strict=True)
-        ]
-        return np.concatenate(parts, dtype=np.float32)
-
-    return Results.from_outputs(manifest, rows, statuses, outputs, gather)

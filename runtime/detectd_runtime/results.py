@@ -1,6 +1,6 @@
 """What a runner found in a run of table rows, and its packing as `found` buffers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -13,23 +13,6 @@ from detectd_runtime.manifest import Manifest
 from detectd_runtime.wire import Status
 
 _NO_VALUES = np.empty(0, np.float32)
-
-
-class Windows(NamedTuple):
-    """Parts of planes: each one's row, its slot in that row, and its cells as x1, y1, x2, y2."""
-
-    rows: NDArray[np.intp]
-    slots: NDArray[np.intp]
-    cells: NDArray[np.int32]
-
-    @property
-    def areas(self) -> NDArray[np.int64]:
-        areas: NDArray[np.int64] = (self.cells[:, 2:] - self.cells[:, :2]).prod(1, np.int64)
-        return areas
-
-
-Gather = Callable[[str, Windows], NDArray[np.float32]]
-"""Returns these windows of the named output, one after another in a flat array."""
 
 
 class FieldValues(NamedTuple):
@@ -56,12 +39,8 @@ class Results(NamedTuple):
         rows: NDArray[np.void],
         statuses: NDArray[np.int32],
         outputs: Mapping[str, NDArray[Any]],
-        gather: Gather,
     ) -> "Results":
-        """Copy the used slots of a graph's outputs. Failed rows keep none.
-
-        Windowed fields are read through `gather`, and need not be among the `outputs`.
-        """
+        """Copy the used slots of a graph's outputs. Failed rows keep none."""
         pairs = zip(statuses.tolist(), outputs["count"].ravel().tolist(), strict=False)
         summary = [(status, count if status == Status.OK else 0) for status, count in pairs]
         most = (slice(len(summary)), slice(max(count for _, count in summary)))
@@ -70,7 +49,7 @@ class Results(NamedTuple):
         detections = np.concatenate([slots[row, :count] for row, (_, count) in enumerate(summary)])
         table = np.array(summary, np.int32)
         fields = [
-            _read_field(manifest, field, table[:, 1] * asking(field, rows), outputs, gather)
+            _read_field(manifest, field, table[:, 1] * asking(field, rows), outputs)
             for field in manifest.fields
         ]
         return cls(table, detections, fields)
@@ -107,15 +86,18 @@ def _read_field(
     field: Field,
     counts: NDArray[np.int32],
     outputs: Mapping[str, NDArray[Any]],
-    gather: Gather,
 ) -> FieldValues:
     """Return the values of the first `counts` detections of each row."""
     if not counts.any():
         return FieldValues(_NO_VALUES, np.zeros(len(counts), np.int64))
     rows, slots = np.nonzero(np.arange(counts.max()) < counts[:, None])
     if isinstance(field, WindowedField):
-        windows = Windows(rows, slots, field.windows(manifest, outputs["boxes"][rows, slots]))
-        sizes = np.bincount(rows, windows.areas, len(counts)).astype(np.int64)
-        return FieldValues(gather(field.kind, windows), sizes)
+        windows = field.windows(manifest, outputs["boxes"][rows, slots])
+        parts = [
+            outputs[field.kind][row, slot, y1:y2, x1:x2].ravel()
+            for row, slot, (x1, y1, x2, y2) in zip(rows, slots, windows, strict=True)
+        ]
+        sizes = np.bincount(rows, [len(part) for part in parts], len(counts)).astype(np.int64)
+        return FieldValues(np.concatenate(parts, dtype=np.float32), sizes)
     values = outputs[field.kind][rows, slots]
     return FieldValues(values.ravel(), counts.astype(np.int64) * values[0].size)

@@ -13,7 +13,7 @@ from detectd_gateway.triton.client import TritonClient
 from detectd_gateway.triton.runner_caller import lay_out
 from detectd_runtime import host_tensors, wire
 from detectd_runtime.manifest import Manifest
-from detectd_runtime.results import asking
+from detectd_runtime.results import Results, asking
 
 _ADVICE = {
     "plugin": "A plugin that the plan needs is missing: start Triton with "
@@ -47,7 +47,7 @@ class PlanCaller:
             for tensor, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
         }
         statuses = np.full(len(items), wire.Status.OK, np.int32)
-        (found,) = host_tensors.results(self._manifest, rows, statuses, outputs).pack([len(rows)])
+        (found,) = Results.from_outputs(self._manifest, rows, statuses, outputs).pack([len(rows)])
         return wire.unpack_results(self._manifest, items, found)
 
     async def ping(self, image: wire.Item, seconds: float) -> None:
