@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -41,6 +41,14 @@ class Frame(NamedTuple):
     format: Format
 
 
+def padded_packet(data: bytes, pts: int) -> Any:
+    """Decoders read past a packet's end, and `av.Packet(data)` would leave them no padding."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    packet.pts = pts
+    return packet
+
+
 class _Video:
     def __init__(self, context: VideoCodecContext, form: Format, extradata: bytes) -> None:
         context.extradata, context.thread_count = extradata or None, 1
@@ -70,10 +78,7 @@ class _Video:
             return []
         if message.step is Step.FINISH:
             return self._context.decode(None)
-        packet = av.Packet(len(data))  # It has the padding that decoders read into.
-        packet.update(data)
-        packet.pts = message.serial
-        return self._context.decode(packet)
+        return self._context.decode(padded_packet(data, message.serial))
 
     def _checked(self, frame: VideoFrame) -> Frame:
         """The resize kernel relies on the format when it follows the frame's addresses."""

@@ -19,6 +19,7 @@ from detectd_gateway.video.decoding import decoder_name
 from detectd_gateway.video.frames import Frame, Missed
 from detectd_gateway.video.streams import Stream
 from detectd_gateway.video.switching import AnyFrame, HeldFrame, SwitchingDecoder
+from detectd_runtime.videos import padded_packet
 
 _MAX_PACKET_MB = 16
 _LAST_MATRIX = 14
@@ -95,12 +96,10 @@ class Receiver:
             await self._break_off(decoder, _LOST)
             self._missed += sent.lost_before
         if data := _checked(sent.data):  # An empty packet would tell FFmpeg that the video ended.
-            packet = av.Packet(len(data))  # It has the padding that decoders read into.
-            packet.update(data)
-            packet.pts = self._serial = self._serial + 1
+            self._serial += 1
             time = sent.time if sent.HasField("time") else None
             self._waiting[self._serial] = _Waiting(time, sent.hidden)
-            await self._decode(decoder, packet)
+            await self._decode(decoder, padded_packet(data, self._serial))
         if len(self._waiting) > _MOST_WAITING:
             oldest = next(iter(self._waiting))
             if self._fault:
