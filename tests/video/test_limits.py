@@ -149,14 +149,19 @@ def assert_flat(before, after):
 
 
 def test_an_hour_leaves_memory_flat(server, photo, tmp_path):
-    """The video has ten frames a second."""
+    """The video has ten frames a second. Three hours of it have the frames of a camera's hour.
+
+    A file is slower on the GPU, where it has one packet in flight, so one hour is sent there.
+    """
+    hours = 1 if ON_GPU else 3
     small = record(tmp_path / "small.mp4", panning(photo, 12, (64, 64)))  # NVDEC takes no smaller.
-    minute, hour = (repeated(small, tmp_path / f"{n}.mkv", n).read_bytes() for n in (50, 3000))
+    minute = repeated(small, tmp_path / "minute.mkv", 50).read_bytes()
+    long = repeated(small, tmp_path / "long.mkv", 3000 * hours).read_bytes()
     post(server, minute, every=10, track=True).raise_for_status()
     before, decoded = resources(server), decoded_where(server, headers=KEY)
-    lines = post(server, hour, every=100, track=True).text.splitlines()
+    lines = post(server, long, every=100, track=True).text.splitlines()
 
-    assert json.loads(lines[-1])["time"] == 3590
+    assert json.loads(lines[-1])["time"] == 3600 * hours - 10
     assert_flat(before, resources(server))
     assert not ON_GPU or decoded_where(server, headers=KEY)["gpu"] - decoded["gpu"] == 359
 
