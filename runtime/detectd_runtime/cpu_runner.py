@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
-import numpy as np
 import onnx
 
 from detectd_runtime import host_tensors, passes, quantisation
@@ -53,6 +52,4 @@ class CpuRunner:
         if image.rows["form"][0] != Form.PIXELS:
             return Results.failed(self._manifest, [Status.SEND_PIXELS])
         feeds = host_tensors.feeds(self._manifest, image.buffers[image.owners[0]], image.rows)
-        statuses = np.array([Status.OK], np.int32)
-        outputs = self._interpreter.run(feeds)
-        return Results.from_outputs(self._manifest, image.rows, statuses, outputs)
+        return Results.from_outputs(self._manifest, image.rows, self._interpreter.run(feeds))

@@ -34,20 +34,15 @@ class Results(NamedTuple):
 
     @classmethod
     def from_outputs(
-        cls,
-        manifest: Manifest,
-        rows: NDArray[np.void],
-        statuses: NDArray[np.int32],
-        outputs: Mapping[str, NDArray[Any]],
+        cls, manifest: Manifest, rows: NDArray[np.void], outputs: Mapping[str, NDArray[Any]]
     ) -> "Results":
-        """Copy the used slots of a graph's outputs. Failed rows keep none."""
-        pairs = zip(statuses.tolist(), outputs["count"].ravel().tolist(), strict=False)
-        summary = [(status, count if status == Status.OK else 0) for status, count in pairs]
-        most = (slice(len(summary)), slice(max(count for _, count in summary)))
+        """Copy the used slots of a graph's outputs."""
+        counts = outputs["count"].ravel()[: len(rows)].tolist()
+        most = (slice(len(counts)), slice(max(counts)))
         columns = [np.atleast_3d(outputs[name][most]) for name in ("boxes", "scores", "classes")]
         slots = np.concatenate(columns, 2, dtype=np.float32)
-        detections = np.concatenate([slots[row, :count] for row, (_, count) in enumerate(summary)])
-        table = np.array(summary, np.int32)
+        detections = np.concatenate([slots[row, :count] for row, count in enumerate(counts)])
+        table = np.array([(Status.OK, count) for count in counts], np.int32)
         fields = [
             _read_field(manifest, field, table[:, 1] * asking(field, rows), outputs)
             for field in manifest.fields

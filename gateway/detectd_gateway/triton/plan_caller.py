@@ -46,8 +46,7 @@ class PlanCaller:
             )
             for tensor, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
         }
-        statuses = np.full(len(items), wire.Status.OK, np.int32)
-        (found,) = Results.from_outputs(self._manifest, rows, statuses, outputs).pack([len(rows)])
+        (found,) = Results.from_outputs(self._manifest, rows, outputs).pack([len(rows)])
         return wire.unpack_results(self._manifest, items, found)
 
     async def ping(self, image: wire.Item, seconds: float) -> None:
