@@ -213,7 +213,8 @@ class Pipeline:
         ):
             crops = tiles.crops(*header.upright, side)
             sent = items.for_the_gpu(manifest, image, header, crops, run_options)
-            found = await model.queue.submit(sent)
+            queue = model.frames if isinstance(image, GpuFrame) else model.queue
+            found = await queue.submit(sent)
         if found is None or any(each.status is wire.Status.SEND_PIXELS for each in found):
             decode = partial(_decode_and_resize, manifest, image, header, side, run_options)
             crops, sent = await self._threads.run(header.work, decode)

@@ -63,6 +63,12 @@ class ServedModel:
         return self._caller.info
 
     @cached_property
+    def frames(self) -> Batcher[wire.ItemResult]:
+        """Frames on the GPU have a queue of their own, so that no photo waits for their calls."""
+        name = f"{self.name}/frames"
+        return Batcher(self._caller.call, self.manifest.max_batch, name, self.version)
+
+    @cached_property
     def packets(self) -> Batcher[video_wire.Reply]:
         """The queue for the runner's video decoders, if its `info` says that it has any."""
         assert isinstance(self._caller, RunnerCaller)
