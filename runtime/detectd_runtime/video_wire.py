@@ -1,17 +1,20 @@
 """The messages by which a gateway has a GPU runner decode a video.
 
 They travel as `wire`'s rows of the form PACKET, in calls that hold no other form. A row's data is a
-`Message` as one line of JSON, and then the packet's bytes. `found` has a `Reply` on a line for each
+`Message` as one line of JSON, and then its packets' bytes. `found` has a `Reply` on a line for each
 row. The frames stay on the GPU, where a row of the form FRAME names one by its `FRAME` bytes.
 """
 
 import struct
 from enum import Enum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
 
 from detectd_runtime.record import Record, Side
 
 CODECS = ("h264", "hevc")
+PACKETS_A_MESSAGE = 4
 
 # By its number in H.273, each colour matrix's weights of red and blue. 2 is "not stated".
 _BT601 = 0.299, 0.114
@@ -49,7 +52,8 @@ class Message(Record):
 
     video: int
     step: Step
-    serial: int = 0
+    serial: int = 0  # Of the first packet. The others count on from it.
+    sizes: Annotated[tuple[PositiveInt, ...], Field(max_length=PACKETS_A_MESSAGE)] = ()
     wanted: tuple[int, ...] = ()  # Of the earlier frames, those that the runner must still keep.
     format: Format | None = None  # With OPEN.
 

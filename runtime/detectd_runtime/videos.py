@@ -24,7 +24,7 @@ from detectd_runtime.wire import Form
 # A thread sleeps while its packet is decoded, so it takes many to keep a GPU's decoders busy.
 _THREADS = 32
 # Waking a thread costs more of Python's lock than a packet does, so each takes a few.
-_PACKETS_A_THREAD = 3
+_MESSAGES_A_THREAD = 3
 # A gateway that dies closes nothing.
 _IDLE_SECONDS = 60
 # More than a codec can hold back, together with what a gateway works on.
@@ -78,7 +78,11 @@ class _Video:
             return []
         if message.step is Step.FINISH:
             return self._context.decode(None)
-        return self._context.decode(padded_packet(data, message.serial))
+        frames = []
+        for serial, size in enumerate(message.sizes, message.serial):
+            frames += self._context.decode(padded_packet(data[:size], serial))
+            data = data[size:]
+        return frames
 
     def _checked(self, frame: VideoFrame) -> Frame:
         """The resize kernel relies on the format when it follows the frame's addresses."""
@@ -109,7 +113,7 @@ class Videos:
 
     def submit(self, call: Call) -> Future[list[bytes]]:
         """Start on a call of packets. The result holds its `found` buffer."""
-        contents, size = _contents(call), _PACKETS_A_THREAD
+        contents, size = _contents(call), _MESSAGES_A_THREAD
         first, *others = (contents[at : at + size] for at in range(0, len(contents), size))
 
         def in_turn(share: list[memoryview]) -> bytes:

@@ -13,16 +13,19 @@ from detectd.media.decoding import Decoder
 from detectd_gateway.images.items import GpuFrame
 from detectd_gateway.video import switching
 from detectd_gateway.video.decoding import PacketDecoder
+from detectd_gateway.video.frames import Missed
+from detectd_gateway.video.packets import Receiver
 from detectd_gateway.video.remote import RemoteDecoder
 from detectd_runtime import videos
 from detectd_runtime.geometry import Rect
-from detectd_runtime.video_wire import Reply
+from detectd_runtime.video_wire import PACKETS_A_MESSAGE, Reply
 from detectd_runtime.wire import Form, Item
 from tests.runtime.batches import OPTIONS, call_of, manifest_of
 from tests.serving import wait_for
 from tests.video import recordings
 from tests.video.host_videos import new_context, to_rgb
 from tests.video.recordings import BT601, BT709, panning, record, trimmed
+from tests.video.test_packets import requests
 
 MANIFEST = manifest_of(8, 8)
 
@@ -171,34 +174,48 @@ def test_a_video_that_its_gateway_forgot_is_closed(runner, clip, monkeypatch):
     frames.close()
 
 
-def test_a_packet_that_the_runner_lost_from_the_event_loop_is_decoded_here(runner, clip):
-    """This is how a camera's packets go."""
+def received(runner, sent, open_remote, chance, faults):
+    """Return a camera's frames and gaps, and how many frames the runner gave."""
+    shown, from_runner = [], []
 
-    def new_decoder(context):
-        decoder = switching.SwitchingDecoder(context, 9, runner.open_remote)
-
-        def decode(packet):
-            asking = asyncio.run_coroutine_threadsafe(decoder.decode_on_gpu(packet), runner.loop)
-            frames = asking.result()
-            from_the_loop.append(frames is not None)
-            if sum(from_the_loop) == 2 and frames is not None:
+    async def shares():
+        left = list(sent)
+        while share := left[: chance.randint(1, PACKETS_A_MESSAGE)]:
+            del left[: len(share)]
+            if chance.random() < faults:
                 runner.restart()
-            return decoder.decode(packet) if frames is None else frames
+            yield share
 
-        def pixels(frame):
-            found = decoder.pixels(frame)
-            if not isinstance(found, GpuFrame):
-                return found
-            return to_rgb(kept) if (kept := runner.find(found.name)) else found.pixels()
+    async def receive():
+        new_decoder = partial(switching.SwitchingDecoder, max_megapixels=9, open_remote=open_remote)
+        stream = SimpleNamespace(new_decoder=new_decoder, run=asyncio.to_thread)
+        async for each in Receiver(1, stream).frames(shares()):
+            if isinstance(each, Missed):
+                shown.append((each.first, each.frames, str(each.reason)))
+                continue
+            if isinstance(pixels := each.pixels, GpuFrame):
+                from_runner.append(kept := runner.find(pixels.name))
+                pixels = to_rgb(kept) if kept else await asyncio.to_thread(pixels.pixels)
+            shown.append((each.number, each.time, pixels.tobytes()))
 
-        return SimpleNamespace(
-            decode=lambda p: decode(p) if p else decoder.decode(p), pixels=pixels
-        )
+    asyncio.run_coroutine_threadsafe(receive(), runner.loop).result()
+    return shown, sum(map(bool, from_runner))
 
-    from_the_loop = []
-    shown = [(number, time, pixels.tobytes()) for number, time, pixels in read(clip, new_decoder)]
-    assert shown == by_ffmpeg_alone(clip)
-    assert sum(from_the_loop) > 2
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_camera_gives_the_same_however_its_packets_are_grouped(runner, photo, tmp_path, seed):
+    """Some seeds lose a packet on its way here, and some restart the runner."""
+    chance = random.Random(seed)
+    sent = requests(record(tmp_path / "a.mp4", panning(photo, 40, (96, 64)), gop=7))
+    if seed % 2:
+        del sent[lost := chance.randrange(2, 30)]
+        sent[lost].packet.lost_before = 1
+    expected, _ = received(runner, sent, lambda *_: None, chance, 0)
+
+    shown, from_runner = received(runner, sent, runner.open_remote, chance, seed % 3 / 10)
+
+    assert shown == expected
+    assert from_runner > (0 if seed % 6 else 38)
 
 
 def test_what_is_no_message_gets_a_problem(runner):

@@ -1,7 +1,7 @@
 """The method DetectVideo."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -18,9 +18,8 @@ from detectd_gateway.rpc.messages import fill_response, to_query
 from detectd_gateway.rpc.reading import Context, Reader
 from detectd_gateway.service import Service
 from detectd_gateway.trace import Trace
-from detectd_gateway.video.frames import Frame, Missed
+from detectd_gateway.video.frames import Missed
 from detectd_gateway.video.packets import Receiver
-from detectd_gateway.video.streams import Stream
 
 # Gives the call's next message, or None at its end.
 Read = Callable[[], Awaitable[pb.DetectVideoRequest | None]]
@@ -55,24 +54,21 @@ async def _answer(service: Service, reader: Reader, context: Context, trace: Tra
     trace.model = service.catalog.get(first.model).name
     with service.videos.open(first.model, to_query(first.options)) as stream:
         await context.send_initial_metadata((("x-request-id", trace.id),))  # It is admitted.
-        receiver = Receiver(first.every or 1, stream)
+        shares = stream.rounds.paced(_requests(first, read))
+        frames = Receiver(first.every or 1, stream).frames(shares)
         # A camera cannot wait, so a frame that finds the model unavailable is missed at once.
-        results = stream.results(_frames(stream, receiver, first, read), first.options.track, 0)
+        results = stream.results(frames, first.options.track, 0)
         async with aclosing(results):
             async for result in results:
                 await in_time(context.write(_reply(result)), "no result was read")
 
 
-async def _frames(
-    stream: Stream, receiver: Receiver, request: pb.DetectVideoRequest | None, read: Read
-) -> AsyncGenerator[Frame | Missed, None]:
-    async with aclosing(stream.rounds.paced(read)) as later:
-        while True:
-            for frame in await receiver.take(request):
-                yield frame
-            if request is None:
-                return
-            request = await anext(later)
+async def _requests(
+    first: pb.DetectVideoRequest, read: Read
+) -> AsyncIterator[pb.DetectVideoRequest]:
+    yield first
+    while (request := await read()) is not None:
+        yield request
 
 
 def _parse(encoded: bytes) -> Request:

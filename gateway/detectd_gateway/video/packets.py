@@ -5,6 +5,8 @@ nothing is given until the next key frame.
 """
 
 import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -49,11 +51,39 @@ class Receiver:
         self._serial = self._number = self._missed = 0
         self._fault: str | None = _NO_KEY_FRAME  # Why a key frame is awaited, if one is.
 
-    async def take(self, request: pb.DetectVideoRequest | None) -> list[Frame | Missed]:
-        """Return the frames, and the gaps, that are then ready. None ends the video."""
-        await (self._finish() if request is None else self._follow(request))
+    async def frames(
+        self, shares: AsyncGenerator[list[pb.DetectVideoRequest], None]
+    ) -> AsyncGenerator[Frame | Missed, None]:
+        """Yield the frames and the gaps of a video whose requests come a few at a time."""
+        async with aclosing(shares):
+            async for requests in shares:
+                while requests:
+                    if await self._feed_to_gpu(requests):
+                        requests.clear()
+                    else:
+                        await self._follow(requests.pop(0))
+                    for each in self._hand_over():
+                        yield each
+        await self._finish()
+        for each in self._hand_over():
+            yield each
+
+    def _hand_over(self) -> list[Frame | Missed]:
         ready, self._ready = self._ready, []
         return ready
+
+    async def _feed_to_gpu(self, requests: Sequence[pb.DetectVideoRequest]) -> bool:
+        """Decode a sound video's packets all at once, or else do nothing and return False."""
+        if not (decoder := self._decoder) or self._fault or not all(map(_is_plain, requests)):
+            return False
+        numbered = enumerate(requests, self._serial + 1)
+        packets = [padded_packet(request.packet.data, serial) for serial, request in numbered]
+        if (frames := await decoder.decode_on_gpu(packets)) is None:
+            return False
+        for request in requests:
+            self._expect(request.packet)
+        await self._sort_out(decoder, frames)
+        return True
 
     async def _follow(self, request: pb.DetectVideoRequest) -> None:
         if request.HasField("format"):
@@ -96,27 +126,33 @@ class Receiver:
             await self._break_off(decoder, _LOST)
             self._missed += sent.lost_before
         if data := _checked(sent.data):  # An empty packet would tell FFmpeg that the video ended.
-            self._serial += 1
-            time = sent.time if sent.HasField("time") else None
-            self._waiting[self._serial] = _Waiting(time, sent.hidden)
+            self._expect(sent)
             await self._decode(decoder, padded_packet(data, self._serial))
+        if self._missed >= _LONGEST_SILENT_GAP:
+            self._report()
+
+    def _expect(self, sent: pb.VideoPacket) -> None:
+        """Give a packet the next serial number, and wait for its frame."""
+        self._serial += 1
+        time = sent.time if sent.HasField("time") else None
+        self._waiting[self._serial] = _Waiting(time, sent.hidden)
         if len(self._waiting) > _MOST_WAITING:
             oldest = next(iter(self._waiting))
             if self._fault:
                 self._give_up([oldest])
             else:  # It held no frame of its own, like the second field of an interlaced one.
                 del self._waiting[oldest]
-        if self._missed >= _LONGEST_SILENT_GAP:
-            self._report()
 
     async def _decode(self, decoder: SwitchingDecoder, packet: object) -> None:
         try:
-            if packet is None or (frames := await decoder.decode_on_gpu(packet)) is None:
-                frames = await self._stream.run(partial(decoder.decode, packet))
+            frames = await self._stream.run(partial(decoder.decode, packet))
         except av.FFmpegError:
             if not self._fault:  # Until the key frame, errors are to be expected.
                 await self._break_off(decoder, _DAMAGED)
             return
+        await self._sort_out(decoder, frames)
+
+    async def _sort_out(self, decoder: SwitchingDecoder, frames: list[AnyFrame]) -> None:
         for frame in frames:
             serial = frame.pts or 0
             if frame.is_corrupt and not self._fault:
@@ -168,6 +204,17 @@ class Receiver:
             reason = Malformed(self._fault or _DAMAGED)
             self._ready.append(Missed(self._number, self._missed, reason))
             self._number, self._missed = self._number + self._missed, 0
+
+
+def _is_plain(request: pb.DetectVideoRequest) -> bool:
+    """Return whether a request holds a valid packet, and news of no other kind."""
+    sent = request.packet
+    return (
+        not request.HasField("format")
+        and not sent.lost_before
+        and math.isfinite(sent.time)
+        and 0 < len(sent.data) <= _MAX_PACKET_MB * MEGABYTE
+    )
 
 
 def _checked(data: bytes) -> bytes:

@@ -1,63 +1,82 @@
 """Lets one worker's cameras send their packets to the GPU together.
 
 A call to Triton costs more than the packet that it carries, and cameras' packets come one by one.
+A camera that has fallen behind sends several in a round, so it catches up with no further calls.
 """
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator
 
-T = TypeVar("T")
+from detectd.v1.detector_pb2 import DetectVideoRequest
+from detectd_gateway.settings import MEGABYTE
+from detectd_runtime.video_wire import PACKETS_A_MESSAGE
 
-# The time between rounds grows with the number of senders, so a lone camera never waits. It stays
-# below a frame's time at 30 frames a second, so a camera that has missed a round catches up.
+# The time between rounds grows with the number of senders, so a lone camera never waits.
 SECONDS_A_SENDER, MOST_SECONDS = 0.005, 0.025
 
-# A sender is ahead of us, as a file is, if this many of its messages in a row came with no wait.
-# A camera's next message is often there already, when the last one has waited for its round.
-AHEAD_AFTER = 3
-_LEAST_WAIT_SECONDS = 0.003
+# A sender's next request is not read while this many of its bytes wait.
+_MOST_BYTES = MEGABYTE
 
 
 class Rounds:
     def __init__(self) -> None:
         self._senders, self._last = 0, -math.inf
-        self._next: tuple[asyncio.Event, asyncio.TimerHandle] | None = None
+        self._next: asyncio.Event | None = None
 
-    async def paced(self, read: Callable[[], Awaitable[T]]) -> AsyncGenerator[T, None]:
-        """Yield one sender's messages, each as a round begins."""
+    async def paced(
+        self, requests: AsyncIterator[DetectVideoRequest]
+    ) -> AsyncGenerator[list[DetectVideoRequest], None]:
+        """Yield what one sender has sent as each round begins, and then raise what reading raised.
+
+        A sender that is ahead of us, as a file is, fills its share and waits for no round.
+        """
+        share: list[DetectVideoRequest] = []
+        arrived, taken = asyncio.Event(), asyncio.Event()
+
+        async def read_ahead() -> None:
+            async for request in requests:
+                share.append(request)
+                arrived.set()
+                if _is_full(share):
+                    taken.clear()
+                    await taken.wait()
+
+        reader = asyncio.create_task(read_ahead())
+        reader.add_done_callback(lambda _: arrived.set())
         self._senders += 1
         try:
-            without_wait = 0
-            while True:
-                began = time.monotonic()
-                message = await read()
-                has_waited = time.monotonic() - began >= _LEAST_WAIT_SECONDS
-                without_wait = 0 if has_waited else without_wait + 1
-                await self._join(is_ahead=without_wait >= AHEAD_AFTER)
-                yield message
+            while share or not reader.done():
+                if not share:
+                    arrived.clear()
+                    await arrived.wait()
+                    continue
+                if not _is_full(share):
+                    await self._wait_for_round()
+                sent, share = share, []
+                taken.set()
+                yield sent
+            await reader
         finally:
             self._senders -= 1
+            reader.cancel()
+            await asyncio.gather(reader, return_exceptions=True)
 
-    async def _join(self, is_ahead: bool) -> None:
-        """A sender that is ahead begins the round early, since it would make a call anyway."""
-        spacing = 0 if is_ahead else min(MOST_SECONDS, SECONDS_A_SENDER * (self._senders - 1))
-        wait = self._last + spacing - time.monotonic()
+    async def _wait_for_round(self) -> None:
         if not self._next:
-            if wait <= 0:
+            spacing = min(MOST_SECONDS, SECONDS_A_SENDER * (self._senders - 1))
+            if (wait := self._last + spacing - time.monotonic()) <= 0:
                 self._last = time.monotonic()
                 return
-            self._next = asyncio.Event(), asyncio.get_running_loop().call_later(wait, self._begin)
-        due, timer = self._next
-        if is_ahead:
-            timer.cancel()
-            self._begin()
-            await asyncio.sleep(0)  # The others wake in the loop's next turn, and share our call.
-        await due.wait()
+            self._next = asyncio.Event()
+            asyncio.get_running_loop().call_later(wait, self._begin, self._next)
+        await self._next.wait()
 
-    def _begin(self) -> None:
-        assert self._next
-        self._next[0].set()
+    def _begin(self, due: asyncio.Event) -> None:
         self._next, self._last = None, time.monotonic()
+        due.set()
+
+
+def _is_full(share: list[DetectVideoRequest]) -> bool:
+    return len(share) >= PACKETS_A_MESSAGE or sum(each.ByteSize() for each in share) >= _MOST_BYTES

@@ -9,7 +9,7 @@ All of it blocks, except `decode_on_gpu`.
 
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -52,6 +52,7 @@ class _Sent:
     packet: Any = None
     pts: int | None = None  # The packet's own. Decoders get its serial number there.
     is_shown: bool = False
+    offset: int = 0  # The bytes in all of the video's earlier packets.
 
 
 @dataclass(eq=False)
@@ -84,7 +85,7 @@ class SwitchingDecoder:
         self._gpu: RemoteDecoder | None = None
         self._lock = Lock()  # A frame's `pixels` are asked for on another thread.
         self._sent: dict[int, _Sent] = {}  # By serial number, oldest first.
-        self._serial = self._start = self._orientation = 0
+        self._serial = self._start = self._orientation = self._bytes = 0
         self._repeats: set[int] = set()
         self._held: WeakSet[HeldFrame] = WeakSet()
         self._ready: list[AnyFrame] = []
@@ -98,20 +99,21 @@ class SwitchingDecoder:
                 self._take(_Sent(Step.DECODE, packet, packet.pts))
             return self._hand_over(packet)
 
-    async def decode_on_gpu(self, packet: Any) -> list[AnyFrame] | None:
-        """Do what `decode` does, with no thread. After None, `decode` must be given the packet."""
+    async def decode_on_gpu(self, packets: Sequence[Any]) -> list[AnyFrame] | None:
+        """Decode a few packets in one message, with no thread. After None, `decode` needs them."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
             if not (gpu := self._gpu):
                 return None
-            serial = self._add(_Sent(Step.DECODE, packet, packet.pts))
+            serials = [self._add(_Sent(Step.DECODE, packet, packet.pts)) for packet in packets]
             try:
-                self._receive(gpu, await self._ask(gpu, serial))
+                self._receive(gpu, await self._ask(gpu, serials))
             except Lost:  # `decode` will meet the same fault, and move the video to the CPU.
-                packet.pts = self._sent.pop(serial).pts
+                for packet, serial in zip(packets, serials, strict=True):
+                    packet.pts = self._sent.pop(serial).pts
                 return None
-            return self._hand_over(packet)
+            return self._hand_over(packets[-1])
         finally:
             self._lock.release()
 
@@ -131,9 +133,10 @@ class SwitchingDecoder:
 
     def _add(self, sent: _Sent) -> int:
         serial = self._serial = self._serial + 1
-        self._sent[serial] = sent
+        self._sent[serial], sent.offset = sent, self._bytes
         if sent.packet is not None:
             sent.packet.pts = serial
+            self._bytes += sent.packet.size
             # Parameters that come beside a packet would not reach the runner.
             self._may_move &= not sent.packet.has_sidedata("new_extradata")
         return serial
@@ -178,16 +181,18 @@ class SwitchingDecoder:
         return key
 
     def _on_gpu(self, gpu: RemoteDecoder, serial: int) -> None:
-        self._receive(gpu, gpu.wait(self._ask(gpu, serial)))
+        self._receive(gpu, gpu.wait(self._ask(gpu, [serial])))
 
-    def _ask(self, gpu: RemoteDecoder, serial: int) -> Coroutine[Any, Any, Reply]:
-        sent = self._sent[serial]
+    def _ask(self, gpu: RemoteDecoder, serials: Sequence[int]) -> Coroutine[Any, Any, Reply]:
+        sent, oldest = [self._sent[each] for each in serials], next(iter(self._sent.values()))
         if not self._may_move:
             raise Lost("its parameters changed")
-        if len(self._sent) > _MOST_PACKETS or self._bytes_kept() > _MOST_BYTES:
+        if len(self._sent) > _MOST_PACKETS or self._bytes - oldest.offset > _MOST_BYTES:
             raise Lost("its key frames are too far apart")
-        data = b"" if sent.packet is None else bytes(sent.packet)
-        return gpu.ask(sent.step, data, serial=serial, wanted=tuple(f.serial for f in self._held))
+        packets = [bytes(each.packet) for each in sent if each.packet is not None]
+        sizes, wanted = tuple(map(len, packets)), tuple(frame.serial for frame in self._held)
+        data = b"".join(packets)
+        return gpu.ask(sent[0].step, data, serial=serials[0], sizes=sizes, wanted=wanted)
 
     def _receive(self, gpu: RemoteDecoder, reply: Reply) -> None:
         for number, is_key in reply.frames:
@@ -260,9 +265,6 @@ class SwitchingDecoder:
     def _forget_before(self, serial: int) -> None:
         while (oldest := next(iter(self._sent))) < serial:
             del self._sent[oldest]
-
-    def _bytes_kept(self) -> int:
-        return sum(sent.packet.size for sent in self._sent.values() if sent.packet is not None)
 
 
 NewDecoder = Callable[[VideoCodecContext], SwitchingDecoder]
