@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from itertools import count
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -21,8 +22,9 @@ from detectd_runtime.decoder_turnover import Turnover
 from detectd_runtime.video_wire import FRAME, SETTING_UP, Format, Message, Reply, Step
 from detectd_runtime.wire import Form
 
-# A thread sleeps while its packet is decoded, so it takes many to keep a GPU's decoders busy.
-_THREADS = 32
+# A thread sleeps while its packet is decoded, so it takes several to keep a GPU's decoders busy.
+# More would only queue for Python's lock, ahead of the threads that serve photos.
+_THREADS = 14
 # Waking a thread costs more of Python's lock than a packet does, so each takes a few.
 _MESSAGES_A_THREAD = 3
 # A gateway that dies closes nothing.
@@ -107,23 +109,15 @@ class Videos:
     def __init__(self, new_context: NewContext) -> None:
         self._new_context = new_context
         self._open: dict[int, _Video] = {}
-        # A call's thread waits for those of its messages, so the two cannot share a pool.
-        self._calls, self._messages = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(_THREADS)
+        self._decoding, self._setting_up = ThreadPoolExecutor(_THREADS), ThreadPoolExecutor(1)
         self._turnover, self._next_sweep = Turnover(), 0.0
 
     def submit(self, call: Call) -> Future[list[bytes]]:
         """Start on a call of packets. The result holds its `found` buffer."""
         contents, size = _contents(call), _MESSAGES_A_THREAD
-        first, *others = (contents[at : at + size] for at in range(0, len(contents), size))
-
-        def in_turn(share: list[memoryview]) -> bytes:
-            return b"\n".join(map(self._answer, share))
-
-        def answer() -> list[bytes]:
-            later = self._messages.map(in_turn, others)
-            return [b"\n".join([in_turn(first), *later])]
-
-        return self._calls.submit(answer)
+        threads = self._setting_up if self._sets_up(contents[0]) else self._decoding
+        shares = (contents[at : at + size] for at in range(0, len(contents), size))
+        return _joined([threads.submit(self._answer_each, share) for share in shares])
 
     def with_frames(self, call: Call) -> Call:
         """Give a call of images the frames that its rows name. A health check calls this too."""
@@ -138,8 +132,8 @@ class Videos:
         )
 
     def close(self) -> None:
-        self._calls.shutdown()
-        self._messages.shutdown()
+        self._decoding.shutdown()
+        self._setting_up.shutdown()
         self._turnover.close()
         self._open.clear()
 
@@ -150,11 +144,22 @@ class Videos:
         video = self._open.get(number)
         return video.frames.get(serial) if video else None
 
+    def _sets_up(self, content: memoryview) -> bool:
+        """Return whether a message makes a decoder. A gateway sends such a one in its own call."""
+        try:
+            message, _ = _read(content)
+        except ValueError:
+            return False
+        video = self._open.get(message.video)
+        return message.step is Step.OPEN or bool(video and video.last_step in SETTING_UP)
+
+    def _answer_each(self, contents: list[memoryview]) -> bytes:
+        return b"\n".join(map(self._answer, contents))
+
     def _answer(self, content: memoryview) -> bytes:
-        head, _, data = bytes(content).partition(b"\n")
         message = None
         try:
-            message = Message.model_validate_json(head)
+            message, data = _read(content)
             reply = self._follow(message, data)
         except Exception as error:  # The other videos of the call still want their replies.
             if message:
@@ -191,6 +196,24 @@ def _contents(call: Call) -> list[memoryview]:
     """Return each row's bytes. A row that points outside the data gets fewer, or none."""
     places = zip(call.table["offset"].tolist(), call.table["length"].tolist(), strict=True)
     return [call.data.data[offset : offset + length] for offset, length in places]
+
+
+def _read(content: memoryview) -> tuple[Message, bytes]:
+    head, _, data = bytes(content).partition(b"\n")
+    return Message.model_validate_json(head), data
+
+
+def _joined(shares: list[Future[bytes]]) -> Future[list[bytes]]:
+    """The thread that ends last gives the result, so that none has to wait for the others."""
+    whole, ended = Future[list[bytes]](), count(1)
+
+    def end(_: object) -> None:
+        if next(ended) == len(shares):
+            whole.set_result([b"\n".join(share.result() for share in shares)])
+
+    for share in shares:
+        share.add_done_callback(end)
+    return whole
 
 
 def _halved(form: Format) -> tuple[int, int]:
