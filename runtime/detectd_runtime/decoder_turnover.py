@@ -1,7 +1,8 @@
 """Spaces out the making and freeing of a GPU's video decoders, so that other work goes on.
 
 Each takes the driver tens of milliseconds, and it does one at a time. PyAV holds Python's lock
-while it frees a decoder, so the whole runner stands still for that long.
+while it frees a decoder, so the whole runner stands still for that long. Freeing a process's
+last decoder takes ten times as long, so the one that ended last is kept.
 """
 
 import time
@@ -22,7 +23,7 @@ class Turnover:
         self._freeing, self._closing = ThreadPoolExecutor(1), Event()
 
     def retire(self, decoder: object) -> None:
-        """Free a decoder soon. The caller must keep no reference to it."""
+        """Free a decoder once another has ended. The caller must keep no reference to it."""
         self._ended.append(decoder)
         self._freeing.submit(self._free_one_and_rest)
 
@@ -30,7 +31,7 @@ class Turnover:
     def replacing(self) -> Iterator[None]:
         """Free an ended decoder for a new one, so that they do not pile up when many come."""
         with self.making:
-            del self._ended[:1]
+            self._free_one()
             yield
 
     def close(self) -> None:
@@ -40,5 +41,9 @@ class Turnover:
     def _free_one_and_rest(self) -> None:
         with self.making:
             began = time.monotonic()
-            del self._ended[:1]
+            self._free_one()
         self._closing.wait(_REST_FACTOR * (time.monotonic() - began))
+
+    def _free_one(self) -> None:
+        if len(self._ended) > 1:
+            del self._ended[0]

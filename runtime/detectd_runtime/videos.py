@@ -22,9 +22,8 @@ from detectd_runtime.decoder_turnover import Turnover
 from detectd_runtime.video_wire import FRAME, SETTING_UP, Format, Message, Reply, Step
 from detectd_runtime.wire import Form
 
-# A thread sleeps while its packet is decoded, so it takes several to keep a GPU's decoders busy.
-# More would only queue for Python's lock, ahead of the threads that serve photos.
-_THREADS = 14
+# A thread sleeps while its packet is decoded, so it takes many to keep a GPU's decoders busy.
+_THREADS = 32
 # Waking a thread costs more of Python's lock than a packet does, so each takes a few.
 _MESSAGES_A_THREAD = 3
 # A gateway that dies closes nothing.
