@@ -34,9 +34,9 @@ def in_a_loop(test):
 class Echo:
     """Answers each item with its own data."""
 
-    def __init__(self, seconds_per_image=1e-4):
+    def __init__(self, seconds_per_image=1e-4, **settings):
         self.calls, self.replies = [], []
-        self.batcher = Batcher(self.call, max_batch=32)
+        self.batcher = Batcher(self.call, max_batch=32, **settings)
         self.batcher.pace.per_image = seconds_per_image
 
     async def call(self, items, seconds):
@@ -70,6 +70,15 @@ async def test_an_image_leaves_at_once_when_idle_and_later_ones_share_a_call():
     await echo.answer()
     assert echo.calls == [[b"a"], [b"b", b"c"]]
     assert [await first, await second, await third] == [[b"a"], [b"b"], [b"c"]]
+
+
+@pytest.mark.parametrize(("worth_a_call", "expected"), [(4, 4), (16, 16), (100, 32)])
+@in_a_loop
+async def test_a_second_call_leaves_once_it_is_worth_it_or_full(worth_a_call, expected):
+    echo = Echo(worth_a_call=worth_a_call)
+    for _ in range(1 + expected):
+        await echo.submit(b"a")
+    assert [len(call) for call in echo.calls] == [1, expected]
 
 
 @in_a_loop

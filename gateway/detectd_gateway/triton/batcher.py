@@ -1,7 +1,7 @@
 """One model's queue in one worker. Whatever is waiting goes to Triton in a single call.
 
 A call costs the host several times what an image does. So an image is sent at once only if no call
-is in flight. Otherwise it waits for a reply, or until `IMAGES_WORTH_A_CALL` images are queued.
+is in flight. Otherwise it waits for a reply, or until enough images are queued to be worth a call.
 """
 
 import asyncio
@@ -18,7 +18,10 @@ from detectd_gateway.triton.channel import REGION_BYTES
 from detectd_runtime.wire import Item
 
 MOST_CALLS = 3
+
+# Without shared memory a call costs the worker and Triton more, so it waits for more images.
 IMAGES_WORTH_A_CALL = 4
+IMAGES_WORTH_A_GRPC_CALL = 16
 
 # A call cannot be taken back when its callers leave, and they all wait for its last image.
 CALL_SECONDS = 0.1
@@ -80,10 +83,12 @@ class Batcher(Generic[Result]):
         model: str = "",
         version: str = "",
         most_calls: int = MOST_CALLS,
+        worth_a_call: int = IMAGES_WORTH_A_CALL,
     ) -> None:
         self.pace = Pace()
         self.last_success = -math.inf
         self._call, self._max_batch, self._most_calls = call, max_batch, most_calls
+        self._worth_a_call = worth_a_call
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._images = 0  # Of those jobs, still waiting.
@@ -131,7 +136,7 @@ class Batcher(Generic[Result]):
             return bool(self._jobs)
         if len(self._calls) >= self._most_calls:
             return False
-        return self._images >= IMAGES_WORTH_A_CALL or self._images >= self._call_size()
+        return self._images >= self._worth_a_call or self._images >= self._call_size()
 
     def _dispatch(self) -> None:
         self._scheduled = False

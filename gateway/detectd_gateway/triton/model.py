@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from detectd_gateway.errors import Unavailable
-from detectd_gateway.triton.batcher import Batcher
+from detectd_gateway.triton.batcher import IMAGES_WORTH_A_CALL, IMAGES_WORTH_A_GRPC_CALL, Batcher
 from detectd_gateway.triton.channel_pool import ChannelPool
 from detectd_gateway.triton.client import TritonClient
 from detectd_gateway.triton.plan_caller import PlanCaller
@@ -53,7 +53,10 @@ class ServedModel:
             if any(tensor.name == wire.DATA for tensor in config.input)
             else PlanCaller(triton, version, manifest, config)
         )
-        self.queue = Batcher(self._caller.call, manifest.max_batch, self.name, version)
+        worth = IMAGES_WORTH_A_CALL if channels else IMAGES_WORTH_A_GRPC_CALL
+        self.queue = Batcher(
+            self._caller.call, manifest.max_batch, self.name, version, worth_a_call=worth
+        )
         options = wire.Options(confidence=0.5, iou=0.5, max_detections=1)
         whole, placement = Rect(0, 0, 8, 8), place(manifest, 8, 8)
         self._sample = wire.Item(bytes(192), wire.Form.PIXELS, 8, 8, 1, whole, placement, options)
