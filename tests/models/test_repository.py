@@ -8,12 +8,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
 
-import detectd
 from detectd.cli import main
 from detectd_models import sources
 from detectd_models.adding import add_source
@@ -21,7 +19,6 @@ from detectd_models.errors import ModelError
 from detectd_models.options import ImportOptions
 from detectd_models.repository import Repository
 from detectd_runtime.manifest import FORMAT, Manifest
-from tests.serving import serve
 
 FILES = {"graph.onnx", "manifest.json", "model.py", "source.sha256"}
 
@@ -244,20 +241,6 @@ def test_a_newer_format_asks_for_an_upgrade(repository, caplog):
     assert repository.models() == [usable]
     assert "upgrade detectd" in caplog.text
     repository.remove("m")
-
-
-def test_a_stored_repository_of_format_1_is_served(repository, small):
-    """Never regenerate format-1/: it is what users have on disk. Its labels need escaping."""
-    shutil.copytree(Path(__file__).with_name("format-1"), repository.path)
-    image = np.zeros((32, 64, 3), np.uint8)
-    image[8:16, 16:24, 0] = image[16:24, 40:48, 2] = 255
-    with (
-        serve("--device", "cpu", repository=repository.path) as server,
-        detectd.Client(server.url) as client,
-    ):
-        found = client.detect(image, "patches")
-    assert found.labels == ['red "}\\ patch', "bleu é 青"]
-    np.testing.assert_allclose(found.boxes, [[16, 8, 24, 16], [40, 16, 48, 24]], atol=0.01)
 
 
 @pytest.mark.slow

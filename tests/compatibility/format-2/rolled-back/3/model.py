@@ -1,0 +1,1 @@
+from detectd_runtime.triton_model import TritonPythonModel  # noqa: F401
